@@ -1,0 +1,53 @@
+"""The settings that off-policy actor-critic agents share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from kerasrl.agents.agent import ON_POLICY_SETTINGS, Agent, a_network
+from kerasrl.agents.settings import Chosen, setting
+from kerasrl.schedules import Rate
+from kerasrl.utils.checks import text, whole, widths
+
+
+class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
+    """The settings of off-policy agents with an actor and critics."""
+
+    learning_rate: Rate = setting(default=1e-3)
+    hidden_units: tuple[int, ...] = setting(default=(256, 256))
+    activation: str = setting(default="relu")
+    critic: keras.Model | None = setting(
+        default=None,
+        check=a_network,
+        doc="Your whole critic, called on [obs, action] in the env's units. Further critics are new clones.",
+    )
+    critic_hidden_units: tuple[int, ...] = setting(
+        default=None, check=widths, doc="The critics' widths. The default is hidden_units."
+    )
+    num_critics: int = setting(
+        default=2, check=whole(1, 100), doc="The number of critics. Targets use the lowest."
+    )
+    policy_obs_key: str = setting(
+        default="", check=text, doc="The actor reads only this entry of a Dict observation."
+    )
+    value_obs_key: str = setting(
+        default="", check=text, doc="The critics read only this entry of a Dict observation."
+    )
+
+    @classmethod
+    def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        rollout_steps = values["rollout_steps"] or 8
+        return {
+            "rollout_steps": rollout_steps,
+            "updates_per_rollout": rollout_steps,
+            "critic_hidden_units": values["hidden_units"],
+        }
+
+    def check_settings(self, chosen: Chosen) -> None:
+        super().check_settings(chosen)
+        chosen.refuse_together("critic", ["critic_hidden_units"])
+        if "critic" in chosen.explicit:
+            chosen.refuse_together("actor", ["encoder", "hidden_units", "activation", "norm_layer_type"])
+        if "critic_hidden_units" in chosen.explicit:
+            chosen.refuse_together("actor", ["hidden_units"])

@@ -1,0 +1,23 @@
+"""What `keras.ops` cannot say: gradients, compilation, stateful loops and branches, and devices.
+
+Each backend's module has the same functions. Those that take `state` need every variable that the
+function given to them reads or assigns, because JAX has to carry them explicitly.
+"""
+
+import importlib
+
+import keras
+
+NAME: str = keras.backend.backend()
+if NAME not in ("tensorflow", "jax", "torch"):
+    raise ImportError(f"kerasrl cannot train on {NAME!r}. Set KERAS_BACKEND to tensorflow, jax or torch.")
+
+_module = importlib.import_module(f"kerasrl.backend.{NAME}")
+
+value_and_grad = _module.value_and_grad
+branch = _module.branch
+loop = _module.loop
+compile_function = _module.compile_function
+stock_train_step = _module.stock_train_step
+read = _module.read
+gpu_devices = _module.gpu_devices

@@ -1,0 +1,117 @@
+"""The JAX backend.
+
+JAX drops an assignment made inside a transformed function. So each function here runs its argument in
+a `keras.StatelessScope`, returns the variables' new values from it, and assigns them outside.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+
+Variables = Sequence[keras.Variable]
+
+
+def _values(variables: Variables) -> list[Any]:
+    return [variable.value for variable in variables]
+
+
+def _assign(variables: Variables, values: Sequence[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+def _run(function: Callable[[], Any], variables: Variables, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+    with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+        result = function()
+    return result, [scope.get_current_value(variable) for variable in variables]
+
+
+def value_and_grad(
+    function: Callable[[], tuple[Any, Any]], variables: Variables, state: Variables
+) -> tuple[Any, Any, list[Any]]:
+    """Runs `function`, which returns `(loss, aux)`, and adds the loss's gradient for each variable."""
+    differentiated = {id(variable) for variable in variables}
+    everything = [*variables, *(variable for variable in state if id(variable) not in differentiated)]
+    others = _values(everything[len(variables) :])
+
+    def pure(values: list[Any]) -> tuple[Any, Any]:
+        before = [*values, *others]
+        (loss, aux), after = _run(function, everything, before)
+        return loss, (aux, {index: new for index, new in enumerate(after) if new is not before[index]})
+
+    (loss, (aux, assigned)), gradients = jax.value_and_grad(pure, has_aux=True)(_values(variables))
+    _assign([everything[index] for index in assigned], list(assigned.values()))
+    return loss, aux, gradients
+
+
+def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
+    """Runs `function` for its assignments if `condition` holds."""
+    if isinstance(condition, jax.core.Tracer):
+        taken = lambda values: _run(function, state, values)[1]  # noqa: E731
+        _assign(state, jax.lax.cond(condition, taken, lambda values: values, _values(state)))
+    elif condition:
+        function()
+
+
+def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
+    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
+
+    def body(values: list[Any], index: Any) -> tuple[list[Any], Any]:
+        result, values = _run(lambda: step(index), state, values)
+        return values, result
+
+    values, results = jax.lax.scan(body, _values(state), jax.numpy.arange(count))
+    _assign(state, values)
+    return results
+
+
+def compile_function(
+    function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
+) -> Callable[..., list[np.ndarray]]:
+    """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
+    variables = [*writes, *reads]
+
+    def pure(written: list[Any], read: list[Any], arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        results, values = _run(lambda: function(*map(jax.numpy.asarray, arrays)), variables, written + read)
+        return results, values[: len(writes)]
+
+    run = jax.jit(pure, donate_argnums=0) if xla else pure
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        written = _values(writes)
+        if len(set(map(id, written))) < len(written):  # `a.assign(b)` shares a buffer; each is donated once.
+            written = [value.copy() for value in written]
+        results, written = run(written, _values(reads), arrays)
+        _assign(writes, written)
+        return [np.asarray(result) for result in results]
+
+    return call
+
+
+def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:
+    """Runs `step(data)` under the calling convention of `keras.Model.train_step`, here `(state, data)`."""
+    if len(arguments) == 1:
+        return step(*arguments)
+    state, data = arguments
+    groups = [
+        model.trainable_variables,
+        model.non_trainable_variables,
+        model.optimizer.variables,
+        model.metrics_variables,
+    ]
+    values, structure = jax.tree.flatten(state)
+    logs, values = _run(lambda: step(data), [variable for group in groups for variable in group], values)
+    return logs, jax.tree.unflatten(structure, values)
+
+
+def read(variable: keras.Variable) -> np.ndarray:
+    """A variable's value, without a copy where possible. Use it before the next update."""
+    return np.asarray(variable.value)
+
+
+def gpu_devices() -> list[str]:
+    """The names of the GPUs in use."""
+    return [str(device) for device in jax.devices() if device.platform == "gpu"]

@@ -1,0 +1,73 @@
+"""The TensorFlow backend. Variables are resources here, so `state` need not be carried."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+Variables = Sequence[keras.Variable]
+
+
+def value_and_grad(
+    function: Callable[[], tuple[Any, Any]], variables: Variables, state: Variables
+) -> tuple[Any, Any, list[Any]]:
+    """Runs `function`, which returns `(loss, aux)`, and adds the loss's gradient for each variable."""
+    sources = [variable.value for variable in variables]
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        loss, aux = function()
+    gradients = tape.gradient(loss, sources, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+    return loss, aux, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
+    """Runs `function` for its assignments if `condition` holds."""
+    tf.cond(condition, function, lambda: None)
+
+
+def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
+    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
+    _, results = tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, results: (index + 1, results.write(index, step(index))),
+        (0, tf.TensorArray(tf.float32, size=count)),
+        parallel_iterations=1,
+    )
+    return results.stack()
+
+
+def compile_function(
+    function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
+) -> Callable[..., list[np.ndarray]]:
+    """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
+    concrete = None
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        nonlocal concrete
+        tensors = [tf.constant(array) for array in arrays]
+        if concrete is None:
+            # A concrete function skips the signature matching that costs 100 µs a call.
+            concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*tensors)
+        return [result.numpy() for result in concrete(*tensors)]
+
+    return call
+
+
+def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:
+    """Runs `step(data)` under the calling convention of `keras.Model.train_step`."""
+    return step(*arguments)
+
+
+def read(variable: keras.Variable) -> np.ndarray:
+    """A variable's value, without a copy where possible. Use it before the next update."""
+    value = variable.value
+    if type(value).__name__ != "ResourceVariable":
+        return value.numpy()
+    return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)))
+
+
+def gpu_devices() -> list[str]:
+    """The names of the GPUs in use."""
+    return [device.name for device in tf.config.list_logical_devices("GPU")]

@@ -1,0 +1,62 @@
+"""The PyTorch backend. Everything runs eagerly."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+
+Variables = Sequence[keras.Variable]
+
+
+def value_and_grad(
+    function: Callable[[], tuple[Any, Any]], variables: Variables, state: Variables
+) -> tuple[Any, Any, list[Any]]:
+    """Runs `function`, which returns `(loss, aux)`, and adds the loss's gradient for each variable."""
+    with torch.enable_grad():
+        loss, aux = function()
+    sources = [variable.value for variable in variables]
+    if not loss.requires_grad:
+        return loss, aux, [torch.zeros_like(source) for source in sources]
+    return loss.detach(), aux, list(torch.autograd.grad(loss, sources, materialize_grads=True))
+
+
+def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
+    """Runs `function` for its assignments if `condition` holds."""
+    if condition:
+        function()
+
+
+def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
+    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
+    return torch.stack([step(index) for index in range(count)])
+
+
+def compile_function(
+    function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
+) -> Callable[..., list[np.ndarray]]:
+    """Wraps `function` so that it goes from arrays to arrays."""
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        with torch.no_grad():
+            results = function(*map(keras.ops.convert_to_tensor, arrays))
+        return [result.detach().cpu().numpy() for result in results]
+
+    return call
+
+
+def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:
+    """Runs `step(data)` under the calling convention of `keras.Model.train_step`."""
+    with torch.no_grad():
+        return step(*arguments)
+
+
+def read(variable: keras.Variable) -> np.ndarray:
+    """A variable's value, without a copy where possible. Use it before the next update."""
+    return variable.value.detach().cpu().numpy()
+
+
+def gpu_devices() -> list[str]:
+    """The names of the GPUs in use."""
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]

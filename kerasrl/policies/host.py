@@ -1,0 +1,177 @@
+"""Runs a small chain of known layers in NumPy: 10 µs an action, where a device call takes 35 to 250."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import activations, layers
+
+from kerasrl.policies.layers import (
+    Affine,
+    AppendLogStd,
+    Dueling,
+    Features,
+    HostFunction,
+    Select,
+    SpectralDense,
+)
+from kerasrl.policies.memory import Memory
+from kerasrl.policies.normalizers import ObservationNormalizer
+from kerasrl.utils.nest import Nest
+
+MAX_HOST_WEIGHTS = 400_000
+_ZERO = np.zeros((), np.float32)
+
+_ACTIVATIONS: dict[Any, HostFunction] = {
+    activations.linear: lambda x: x,
+    activations.relu: lambda x: np.maximum(x, _ZERO),
+    activations.tanh: np.tanh,
+    activations.sigmoid: lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
+    activations.silu: lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
+    activations.elu: lambda x: np.maximum(x, _ZERO) + np.expm1(np.minimum(x, _ZERO)),
+    activations.leaky_relu: lambda x: np.maximum(x, 0.2 * x),
+}
+
+
+def _dense(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray = _ZERO) -> HostFunction:
+    activation = _ACTIVATIONS[layer.activation]
+    return lambda x: activation(x.dot(kernel) + bias)
+
+
+def _layer_norm(layer: layers.LayerNormalization, *weights: np.ndarray) -> HostFunction:
+    gamma, beta, epsilon = weights[0] if layer.scale else 1, weights[-1] if layer.center else 0, layer.epsilon
+
+    def normalize(x: np.ndarray) -> np.ndarray:
+        x = x - x.sum(-1, keepdims=True) / x.shape[-1]
+        return x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + epsilon) * gamma + beta
+
+    return normalize
+
+
+def _always(layer: Any) -> bool:
+    return True
+
+
+# By exact type, as a subclass may compute anything: whether its options are covered, and its NumPy form.
+_FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = {
+    layers.Dense: (lambda d: d.activation in _ACTIVATIONS and len(d.weights) == 1 + d.use_bias, _dense),
+    layers.Activation: (lambda layer: layer.activation in _ACTIVATIONS, lambda a: _ACTIVATIONS[a.activation]),
+    layers.ReLU: (
+        lambda relu: (relu.max_value, relu.negative_slope, relu.threshold) == (None, 0, 0),
+        lambda layer: _ACTIVATIONS[activations.relu],
+    ),
+    layers.LayerNormalization: (lambda norm: list(norm.axis) == [-1] and not norm.rms_scaling, _layer_norm),
+    layers.Flatten: (
+        lambda layer: layer.data_format == "channels_last",
+        lambda _: lambda x: x.reshape(len(x), -1),
+    ),
+    layers.Reshape: (_always, lambda layer: lambda x: x.reshape(len(x), *layer.target_shape)),
+    layers.Dropout: (_always, lambda layer: lambda x: x),
+    **{
+        own: (_always, own.on_host)
+        for own in (
+            Affine,
+            AppendLogStd,
+            Dueling,
+            Features,
+            Memory,
+            ObservationNormalizer,
+            Select,
+            SpectralDense,
+        )
+    },
+}
+
+
+def register_host_layer(layer_class: Any) -> Any:
+    """Class decorator: the layer's `on_host(*weights)` returns its NumPy form."""
+    _FORMS[layer_class] = (_always, layer_class.on_host)
+    return layer_class
+
+
+def _chain(layer: keras.Layer) -> list[keras.Layer] | None:
+    """The known layers that `layer` applies one after another, or None if it does anything else."""
+    if type(layer) in _FORMS:
+        return [layer] if layer.dtype_policy.name == "float32" and _FORMS[type(layer)][0](layer) else None
+    if type(layer).__module__.split(".")[0] != "keras" or not isinstance(
+        layer, keras.Sequential | keras.Function
+    ):
+        return None
+    steps = layer.operations if isinstance(layer, keras.Function) else layer.layers
+    parts = [_chain(step) for step in steps if not isinstance(step, layers.InputLayer)]
+    if None in parts or (isinstance(layer, keras.Function) and not _is_straight(layer)):
+        return None
+    return [step for part in parts for step in part or ()]
+
+
+def _is_straight(model: keras.Model) -> bool:
+    """Whether each operation runs once, in inference mode, and the first takes all the inputs.
+
+    Known layers take one argument, so a graph of them with one output is then a chain.
+    """
+    calls = [
+        entry["inbound_nodes"]
+        for entry in model.get_config()["layers"]
+        if entry["class_name"] != "InputLayer"
+    ]
+    once = all(len(nodes) == 1 and not nodes[0]["kwargs"].get("training") for nodes in calls)
+    first = model.operations[len(model.inputs)] if calls else None
+    takes_all = isinstance(first, Features) or not isinstance(model.input, dict | tuple | list)
+    return once and takes_all and len(model.outputs) == 1
+
+
+class HostNetwork:
+    """The NumPy form of a chain of layers. `variables` lists the weights that `bind` needs."""
+
+    def __init__(self, chain: list[keras.Layer]) -> None:
+        self.variables = [weight for layer in chain for weight in layer.weights]
+        self.steps = [
+            (layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain
+        ]
+        self.shapes = [tuple(variable.shape) for variable in self.variables]
+        self.ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)]).tolist()
+
+    @classmethod
+    def of(cls, networks: Sequence[keras.Layer], example: Nest) -> "HostNetwork | None":
+        """The form of `networks` applied in turn to observations like `example`, or None if there is none."""
+        chain: list[keras.Layer] = []
+        for network in networks:
+            if (part := _chain(network)) is None:
+                return None
+            chain += part
+        # Keras casts and reshapes what it gives to a user's network. NumPy would not.
+        for layer in chain:
+            if isinstance(layer, Select):
+                example = example[layer.key]
+            elif isinstance(layer, Features):
+                break
+            elif not isinstance(layer, ObservationNormalizer):
+                if not (isinstance(example, np.ndarray) and example.ndim > 1 and example.dtype == np.float32):
+                    return None
+                break
+        host = cls(chain)
+        return host if host.ends[-1] <= MAX_HOST_WEIGHTS else None
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        """The weights, from their concatenation."""
+        return [
+            flat[a:b].reshape(shape)
+            for a, b, shape in zip(self.ends, self.ends[1:], self.shapes, strict=False)
+        ]
+
+    def bind(self, weights: list[np.ndarray]) -> Callable[[Nest, Nest], tuple[np.ndarray, Nest]]:
+        """A function from observations and recurrent state to outputs and the next state."""
+        functions, start = [], 0
+        for layer, form, count, recurrent in self.steps:
+            functions.append((form(layer, *weights[start : (start := start + count)]), recurrent))
+
+        def forward(x: Nest, state: Nest) -> tuple[np.ndarray, Nest]:
+            for function, recurrent in functions:
+                if recurrent:
+                    x, state = function(x, state)
+                else:
+                    x = function(x)
+            return x, state
+
+        return forward

@@ -1,0 +1,242 @@
+"""Acts in envs and records what happens, for training and for evaluation alike."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasrl.callbacks.hooks import Hooks
+from kerasrl.policies import Policy, StepContext
+from kerasrl.rollout.envs import Envs, Start, Step
+from kerasrl.rollout.rows import Rollout
+from kerasrl.spaces import BadValue
+from kerasrl.utils import nest
+from kerasrl.utils.nest import Batch, Nest
+
+
+class Collector:
+    """Steps a group of envs with a policy, checks what they return and calls the hooks.
+
+    Args:
+        envs: The envs.
+        policy: Acts. In training, its exploration chooses and its clock advances.
+        hooks: Hear of each episode and step.
+        rollout: Receives the transitions. Without one it evaluates: greedy, and one episode per env and reset.
+
+    Attributes:
+        finished: The `(return, length, env)` of ended episodes, for the caller to take away.
+        running: When evaluating, the envs whose episodes go on.
+        seconds: Time spent in the envs, and on acting.
+    """
+
+    def __init__(self, envs: Envs, policy: Policy, hooks: Hooks, rollout: Rollout | None = None) -> None:
+        self.envs, self.hooks, self.rollout = envs, hooks, rollout
+        self.policy, self.clock, self.num_envs = policy, policy.clock, len(envs.every)
+        self.training = rollout is not None
+        self.exploration = policy.exploration if self.training else None
+        self.pipelines = policy.connectors if self.training else policy.connectors.fork()
+        self.reset_connectors = policy.reset_connectors if self.training else self.pipelines.reset
+        self.action_context = StepContext(envs.every)
+        self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self.finished: list[tuple[float, int, int]] = []
+        self.running: np.ndarray | None = None
+        self.max_episode_steps = math.inf
+        self.cut_short = 0
+        self.seconds = {"env": 0.0, "acting": 0.0}
+
+    def __enter__(self) -> "Collector":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        """It holds nothing to release. A collector with workers does."""
+
+    def reset(self, seed: int, count: int | None = None) -> None:
+        """Starts new episodes. When evaluating, only those of the first `count` envs are played."""
+        self.running = None if self.training else self.envs.every[:count]
+        self.lengths[:] = -1
+        try:
+            start = self.envs.reset(seed)
+        except BadValue as error:
+            raise self._located(error, error.row) from None
+        self._begin(start)
+        reader = self.pipelines.stages["observation"][0]
+        if self.training and reader.masked is None:
+            reader.masked = "action_mask" in self.inputs
+
+    def collect(self, until: int, stopped: Callable[[], bool]) -> None:
+        """Steps until the clock reaches `until`, or a hook has stopped training."""
+        while self.clock.timestep < until and not stopped():
+            self.step()
+
+    def step(self) -> None:
+        """Makes one step in every env."""
+        began, inputs, timestep = time.perf_counter(), self.inputs, self.clock.timestep
+        for hook in self.hooks.before_actions:
+            hook(timestep, self.training)
+        actions, _, state, extras = self.policy.acting.act(inputs, self.exploration, timestep)
+        if actions.dtype.kind == "f" and not math.isfinite(np.vdot(actions, actions)):
+            raise FloatingPointError(
+                f"The policy's action at step {timestep + 1} is not finite: training has diverged. Go back to an "
+                "earlier save, and lower learning_rate or set max_grad_norm."
+            )
+        env_actions = self.pipelines.to_env(actions, self.action_context)
+        acted = time.perf_counter()
+        try:
+            step = self.envs.step(env_actions, self.running)
+        except BadValue as error:
+            raise self._located(error, error.row) from None
+        self.seconds["acting"] += acted - began
+        self.seconds["env"] += time.perf_counter() - acted
+        chosen = (inputs, actions, state, extras)
+        if step.envs is not self.envs.every:
+            chosen = nest.apply(lambda column: column if column is None else column[step.envs], chosen)
+        ended = self._record(step, env_actions, *chosen) if len(step.envs) else step.envs
+        if not self.training:
+            self.running = self.running if not len(ended) else np.setdiff1d(self.running, ended)  # type: ignore[arg-type]
+        elif len(ended) or self.envs.restarting:
+            try:
+                start = self.envs.restart(ended)
+            except BadValue as error:
+                raise self._located(error, error.row) from None
+            if start is not None:
+                self._begin(start)
+
+    def _record(
+        self, step: Step, env_actions: Nest, inputs: Batch, actions: np.ndarray, state: Nest, extras: Batch
+    ) -> np.ndarray:
+        """Checks and stores a step, and returns the envs whose episodes it ended."""
+        envs = step.envs
+        try:
+            rewards = _column(step.rewards, np.float64, "reward")
+            if not np.vdot(rewards, rewards) < 1e76:
+                row = int(np.argmin(np.abs(rewards) < 1e37))
+                raise BadValue(f"reward is {step.rewards[row]}. Return a finite number.", row)
+            terminated, truncated = (
+                _column(step.terminated, bool, "terminated"),
+                _column(step.truncated, bool, "truncated"),
+            )
+            if not self.training:
+                too_long = (self.lengths[envs] + 1 >= self.max_episode_steps) & ~terminated & ~truncated
+                self.cut_short += int(too_long.sum())
+                truncated |= too_long
+            ended = terminated | truncated
+            context = StepContext(envs, step.infos, actions, rewards, state, ended)
+            following = self.pipelines.observe(step.obs, context)
+            if len(following) != len(inputs):
+                raise BadValue(
+                    "info has an action mask, but that of reset had none. Return one from reset too."
+                )
+        except BadValue as error:
+            raise self._located(error, int(envs[error.row])) from None
+
+        outcome = {
+            "rewards": rewards.astype(np.float32),
+            "terminated": terminated,
+            "truncated": truncated,
+            "env_index": envs,
+        }
+        for name, column in following.items():
+            outcome["next_" + name] = column
+        if self.rollout is not None:
+            if extras.get("action_logp") is None:
+                self._do_without_logp(extras)
+            self.rollout.parts.append({**inputs, **extras, **outcome, "actions": actions})
+            self.clock.timestep += len(envs)
+        if envs is self.envs.every:
+            self.returns += rewards
+            self.lengths += 1
+        else:
+            self.returns[envs] += rewards
+            self.lengths[envs] += 1
+        self.inputs = self._with_rows(self.inputs, envs, following)
+        if self.hooks.step_end:
+            self._report_step(step, context, env_actions, {**inputs, **outcome})
+        rows = ended.nonzero()[0]
+        for row in rows.tolist():
+            self._end(int(envs[row]), bool(terminated[row]), step.infos, row)
+        return envs[rows] if len(rows) else rows
+
+    def _do_without_logp(self, extras: Batch) -> None:
+        if self.policy.needs_logp:
+            raise ValueError(
+                f"{type(self.policy).__name__} needs each action's log-probability, but got None. Return it."
+            )
+        extras.pop("action_logp", None)
+
+    def _report_step(self, step: Step, context: StepContext, env_actions: Nest, row: Batch) -> None:
+        names = row.keys() & {
+            "rewards",
+            "terminated",
+            "truncated",
+            "env_index",
+            "action_mask",
+            "next_action_mask",
+        }
+        transitions = nest.apply(
+            np.array, {"next_obs": context.env_obs, **{name: row[name] for name in names}}
+        )
+        transitions |= nest.take({"obs": self.env_obs, "actions": env_actions}, step.envs)
+        self.env_obs = self._with_rows(self.env_obs, step.envs, context.env_obs)
+        transitions["infos"] = list(step.infos)
+        for hook in self.hooks.step_end:
+            hook(self.clock.timestep, transitions)
+
+    def _end(self, env: int, terminated: bool, infos: Any, row: int) -> None:
+        total, length = float(self.returns[env]), int(self.lengths[env])
+        self.finished.append((total, length, env))
+        for hook in self.hooks.episode_end:
+            logs = {"episode_return": total, "episode_length": length, "terminated": terminated}
+            hook(env, {**logs, "timestep": self.clock.timestep, "info": infos[row]})
+
+    def _begin(self, start: Start) -> None:
+        envs = start.envs.tolist()
+        self.returns[start.envs], self.lengths[start.envs] = 0, -1
+        for env in envs:
+            self.reset_connectors(env)
+        context = StepContext(start.envs, start.infos)
+        try:
+            inputs = self.pipelines.observe(start.obs, context)
+        except BadValue as error:
+            raise self._located(error, envs[error.row]) from None
+        self.lengths[start.envs] = 0
+        self.inputs = self._with_rows(getattr(self, "inputs", None), start.envs, inputs)
+        if self.hooks.step_end:
+            self.env_obs = self._with_rows(getattr(self, "env_obs", None), start.envs, context.env_obs)
+        for hook in self.hooks.episode_start:
+            for row, env in enumerate(envs):
+                if self.running is None or env in self.running:
+                    hook(env, {"timestep": self.clock.timestep, "info": start.infos[row]})
+
+    def _with_rows(self, columns: Nest, envs: np.ndarray, rows: Nest) -> Nest:
+        """`columns` with the rows of `envs` replaced, in a copy, as the rollout refers to the old arrays."""
+        if len(envs) == self.num_envs:
+            return rows
+
+        def replaced(column: np.ndarray, values: np.ndarray) -> np.ndarray:
+            column = column.copy()
+            column[envs] = values
+            return column
+
+        return nest.apply(replaced, columns, rows)
+
+    def _located(self, error: BadValue, env: int) -> ValueError:
+        step = self.lengths[env] + 1
+        where = f"step {step} of its episode" if step else "its reset"
+        during = f"after {self.clock.timestep} training steps" if self.training else "in evaluation"
+        return ValueError(f"Env {env}, at {where} ({during}): {error}")
+
+
+def _column(values: Any, dtype: type, name: str) -> np.ndarray:
+    """One value per env. An array that holds a single value counts as that value."""
+    try:
+        column: np.ndarray = np.array(values, dtype)
+        if column.ndim == 1:
+            return column
+    except (TypeError, ValueError):
+        pass
+    for row, value in enumerate(values):
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
+            raise BadValue(f"{name} is {value!r}. Return a single number.", row)
+    return np.array([np.asarray(value).item() for value in values], dtype)

@@ -1,0 +1,127 @@
+"""The one interface to a group of envs, and its form for plain envs, which are stepped in turn."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from kerasrl.spaces import BadValue
+from kerasrl.utils import nest
+from kerasrl.utils.maths import split_space
+from kerasrl.utils.nest import Nest
+
+
+class Step(NamedTuple):
+    """One real step of some envs. `obs` is the true next observation, even where the episode ended."""
+
+    envs: np.ndarray
+    obs: Any
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    infos: Sequence[dict[str, Any]]
+
+
+class Start(NamedTuple):
+    """The first observations of new episodes in some envs."""
+
+    envs: np.ndarray
+    obs: Any
+    infos: Sequence[dict[str, Any]]
+
+
+class Envs:
+    """A group of envs with the same spaces.
+
+    Attributes:
+        source: What callbacks see as `agent.env`.
+        every: The indices of all the envs. A `Step` or a `Start` of all of them holds this very array.
+        restarting: Whether `restart` must be called after this step, even if no episode has just ended.
+    """
+
+    source: Any
+    observation_space: gym.Space
+    action_space: gym.Space
+    every: np.ndarray
+    restarting = False
+
+    def instances(self) -> set[int]:
+        """The identities of the env objects, to tell whether two groups share one."""
+        inner = getattr(self, "envs", None) or getattr(self.source.unwrapped, "envs", [self.source])
+        return {id(getattr(env, "unwrapped", env)) for env in inner}
+
+    def reset(self, seed: int) -> Start:
+        """Starts an episode in every env, env i with the seed `seed + i`."""
+        raise NotImplementedError
+
+    def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
+        """Steps with one action per env. With `only`, it reports on those envs alone."""
+        raise NotImplementedError
+
+    def restart(self, ended: np.ndarray) -> Start | None:
+        """After a step that `ended` some envs' episodes: the envs that have now begun new ones."""
+        raise NotImplementedError
+
+
+def checked_reset(result: Any, row: int) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | list)):
+        raise BadValue("reset returns a bare observation, as old Gym did. Return (observation, info).", row)
+    return result
+
+
+def bad_step(result: Any, row: int) -> BadValue:
+    given = f"{len(result)} values" if isinstance(result, tuple | list) else repr(result)
+    return BadValue(
+        f"step returns {given}. Return 5: (observation, reward, terminated, truncated, info).", row
+    )
+
+
+def split_actions(actions: Nest, space: gym.Space, count: int) -> Sequence[Any]:
+    """One action per env, from a batch."""
+    if type(actions) is np.ndarray and (actions.ndim > 1 or isinstance(space, gym.spaces.Discrete)):
+        return list(actions)
+
+    def single(row: int, leaf: np.ndarray, leaf_space: gym.Space) -> Any:
+        return leaf[row] if isinstance(leaf_space, gym.spaces.Discrete) else leaf[row, ...]
+
+    return [nest.apply(functools.partial(single, row), actions, split_space(space)) for row in range(count)]
+
+
+class SerialEnvs(Envs):
+    """Plain envs, stepped in this process. It does what `SyncVectorEnv` does, at a fraction of the cost."""
+
+    def __init__(self, envs: Sequence[gym.Env]) -> None:
+        self.envs, self.source, self.every = list(envs), envs[0], np.arange(len(envs), dtype=np.int32)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+
+    def reset(self, seed: int) -> Start:
+        return self._start(self.every, [env.reset(seed=seed + index) for index, env in enumerate(self.envs)])
+
+    def restart(self, ended: np.ndarray) -> Start:
+        return self._start(ended, [self.envs[index].reset() for index in ended.tolist()])
+
+    def _start(self, envs: np.ndarray, results: list[Any]) -> Start:
+        obs, infos = zip(*map(checked_reset, results, envs.tolist()), strict=True)
+        return Start(envs, list(obs), infos)
+
+    def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
+        each = split_actions(actions, self.action_space, len(self.envs))
+        if only is None:
+            only, results = (
+                self.every,
+                [env.step(action) for env, action in zip(self.envs, each, strict=True)],
+            )
+        else:
+            results = [self.envs[index].step(each[index]) for index in only.tolist()]
+        try:
+            obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            row = next(
+                row
+                for row, result in enumerate(results)
+                if not isinstance(result, tuple | list) or len(result) != 5
+            )
+            raise bad_step(results[row], int(only[row])) from None
+        return Step(only, list(obs), rewards, terminated, truncated, infos)

@@ -1,0 +1,41 @@
+"""Refuses a file whose settings describe more weights than it holds, before any memory is taken."""
+
+import concurrent.futures
+import contextvars
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+only_measuring = contextvars.ContextVar("only_measuring", default=False)
+"""True while networks are built for their shapes alone. Their values must not be read then."""
+
+
+class _Measured(Exception):
+    pass
+
+
+def stop_if_measuring(model: keras.Model) -> None:
+    """A model calls this once its networks exist."""
+    if only_measuring.get():
+        raise _Measured(sum(math.prod(weight.shape) for weight in model.weights))
+
+
+def require_backed(build: Callable[[], Any], file_bytes: int, path: Any) -> None:
+    """Runs `build` with variables left unallocated, and compares their size with the file's."""
+
+    def measure() -> None:
+        only_measuring.set(True)
+        with keras.StatelessScope(initialize_variables=False):
+            build()
+
+    # Keras lists unallocated variables per thread, so a thread of its own discards them.
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(measure).exception()
+    # Any other error is left to the real build: a class of the user's may need its variables' values.
+    if isinstance(outcome, _Measured) and outcome.args[0] > file_bytes // 2:
+        raise ValueError(
+            f"The settings in {path} describe {outcome.args[0]:,} weights, which its {file_bytes:,} bytes cannot "
+            "hold. The file is damaged, or an override changes the networks' size."
+        )

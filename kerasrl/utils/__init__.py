@@ -1,0 +1,75 @@
+"""Maths, training helpers and glue, written once on `keras.ops`."""
+
+from kerasrl.backend.optional import try_import_tf, try_import_tfp, try_import_torch
+from kerasrl.utils.glue import (
+    Future,
+    convert_to_numpy,
+    future_in_eager_mode,
+    get_gpu_devices,
+    make_action_immutable,
+    np_function,
+)
+from kerasrl.utils.gradients import (
+    add_gradients_summaries,
+    add_variables_summaries,
+    apply_grad_clipping,
+    clip_gradient_norms,
+    clip_gradient_norms_fn,
+    global_norm,
+    minimize_and_clip,
+)
+from kerasrl.utils.maths import (
+    explained_variance,
+    fc,
+    flatten_inputs_to_1d_tensor,
+    huber_loss,
+    l2_loss,
+    lstm,
+    one_hot,
+    reduce_mean_ignore_inf,
+    relu,
+    sequence_mask,
+    sigmoid,
+    softmax,
+    softmax_cross_entropy_with_logits,
+    zero_logps_from_actions,
+)
+from kerasrl.utils.returns import generalized_advantages
+from kerasrl.utils.training import create_train_step, train_one_step, warn_if_infinite_kl_divergence
+
+__all__ = [
+    "Future",
+    "add_gradients_summaries",
+    "add_variables_summaries",
+    "apply_grad_clipping",
+    "clip_gradient_norms",
+    "clip_gradient_norms_fn",
+    "convert_to_numpy",
+    "create_train_step",
+    "explained_variance",
+    "fc",
+    "flatten_inputs_to_1d_tensor",
+    "future_in_eager_mode",
+    "generalized_advantages",
+    "get_gpu_devices",
+    "global_norm",
+    "huber_loss",
+    "l2_loss",
+    "lstm",
+    "make_action_immutable",
+    "minimize_and_clip",
+    "np_function",
+    "one_hot",
+    "reduce_mean_ignore_inf",
+    "relu",
+    "sequence_mask",
+    "sigmoid",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "train_one_step",
+    "try_import_tf",
+    "try_import_tfp",
+    "try_import_torch",
+    "warn_if_infinite_kl_divergence",
+    "zero_logps_from_actions",
+]

@@ -1,0 +1,117 @@
+"""Compiled functions from nests of NumPy arrays to nests of NumPy arrays."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerasrl import backend
+from kerasrl.utils import nest
+from kerasrl.utils.interrupts import uninterrupted, watching_signals
+from kerasrl.utils.nest import Nest, Tensor
+
+
+class Packing:
+    """Lays a nest's leaves end to end in one vector per dtype, as each array handed over costs 20 µs."""
+
+    def __init__(self, example: Nest, dtype: str | None = None) -> None:
+        self.structure = nest.apply(lambda leaf: None, example)
+        self.members: dict[str, list[int]] = {}
+        self.places = []
+        sizes: dict[str, int] = {}
+        for index, leaf in enumerate(nest.flatten(example)):
+            own = keras.backend.standardize_dtype(leaf.dtype)
+            group = dtype or (own if own == "uint8" else "int32" if "int" in own else "float32")
+            self.members.setdefault(group, []).append(index)
+            start = sizes.get(group, 0)
+            sizes[group] = start + math.prod(leaf.shape)
+            vector = list(self.members).index(group)
+            self.places.append((vector, slice(start, sizes[group]), tuple(leaf.shape), own == "bool"))
+
+    def pack_arrays(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.concatenate([leaves[index] for index in members], axis=None, dtype=dtype)
+            for dtype, members in self.members.items()
+        ]
+
+    def pack_tensors(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            ops.concatenate([ops.reshape(ops.cast(leaves[index], dtype), [-1]) for index in members])
+            for dtype, members in self.members.items()
+        ]
+
+    def unpack(self, vectors: Sequence[Any], reshape: Callable[..., Any], rows: tuple[int, ...] = ()) -> Nest:
+        """The nest again. With `rows`, each vector is a stack of that many packed nests."""
+        leaves = []
+        for vector, place, shape, is_bool in self.places:
+            leaf = reshape(vectors[vector][..., place], rows + shape)
+            leaves.append(leaf != 0 if is_bool else leaf)
+        return nest.unflatten(self.structure, leaves)
+
+
+class Compiled:
+    """`function(inputs, *options)` on the device, traced once per shape of `inputs` and value of `options`.
+
+    Args:
+        function: From a nest of tensors to a nest of tensors.
+        variables: Every variable that it reads.
+        writes: Every variable that it assigns.
+        eager: Run it as plain Python, for debugging.
+        xla: Compile with XLA.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Nest],
+        variables: Sequence[keras.Variable],
+        writes: Sequence[keras.Variable] = (),
+        *,
+        eager: bool = False,
+        xla: bool = True,
+    ) -> None:
+        written = {id(variable) for variable in writes}
+        self.function, self.eager, self.xla = function, eager, xla
+        self.reads = [variable for variable in variables if id(variable) not in written]
+        self.writes = list(writes)
+        self.traces: dict[Hashable, Callable[[list[np.ndarray]], Nest]] = {}
+
+    def __call__(self, inputs: dict[str, Nest], *options: Hashable) -> Nest:
+        leaves = nest.flatten(inputs)
+        key = (options, frozenset(inputs), *[(leaf.shape, leaf.dtype) for leaf in leaves])
+        if key not in self.traces:
+            self.traces[key] = self._prepare(Packing(inputs), options)
+        if not self.writes or uninterrupted.depth:
+            return self.traces[key](leaves)
+        with watching_signals(), uninterrupted:  # JAX's variables are dead until they are written back.
+            return self.traces[key](leaves)
+
+    def on_rows(self, inputs: dict[str, Nest], *options: Hashable) -> Nest:
+        """Calls a row-by-row function on any number of rows, with one trace per power of two."""
+        rows = nest.count_rows(inputs)
+        size = 1 << (rows - 1).bit_length()
+        outputs = self(nest.pad_rows(inputs, size), *options)
+        return outputs if rows == size else nest.take(outputs, slice(rows))
+
+    def _prepare(self, inward: Packing, options: tuple[Hashable, ...]) -> Callable[[list[np.ndarray]], Nest]:
+        outward = inward  # Replaced when the function first runs.
+
+        def packed(*vectors: Tensor) -> list[Tensor]:
+            nonlocal outward
+            outputs = self.function(inward.unpack(vectors, ops.reshape), *options)
+            outputs = nest.apply(ops.convert_to_tensor, outputs)
+            outward = Packing(outputs)
+            return outward.pack_tensors(nest.flatten(outputs))
+
+        def eagerly(*vectors: np.ndarray) -> list[np.ndarray]:
+            return [ops.convert_to_numpy(result) for result in packed(*map(ops.convert_to_tensor, vectors))]
+
+        run = eagerly if self.eager else backend.compile_function(packed, self.reads, self.writes, self.xla)
+
+        def call(leaves: list[np.ndarray]) -> Nest:
+            vectors = run(*inward.pack_arrays(leaves))
+            return outward.unpack(vectors, np.ndarray.reshape)
+
+        return call

@@ -1,0 +1,55 @@
+"""Creating, copying and restoring Keras variables."""
+
+import contextlib
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasrl import backend
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Makes the layers created inside repeatable, and leaves Python's generator as it was.
+
+    Keras takes the seeds of initialisers and dropout from `random`, and offers no local source.
+    """
+    if seed is None:
+        yield
+        return
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+def get_values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+    """Copies of the variables' values."""
+    return [np.array(backend.read(variable)) for variable in variables]
+
+
+def set_values(variables: Sequence[keras.Variable], values: Sequence[Any], what: str = "weights") -> None:
+    """Assigns all the values, or none if one does not fit."""
+    wanted, given = [tuple(variable.shape) for variable in variables], [np.shape(value) for value in values]
+    if wanted != given:
+        raise ValueError(
+            f"These {what} have shapes {given}, but this model's have {wanted}. "
+            "Create it with the settings that they were saved with, or use kerasrl.load."
+        )
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(np.array(value).astype(variable.dtype))  # Seeds and counters differ between backends.
+
+
+@contextlib.contextmanager
+def preserved(variables: Sequence[keras.Variable]) -> Iterator[None]:
+    """Undoes every assignment made to `variables` inside."""
+    values = get_values(variables)
+    try:
+        yield
+    finally:
+        set_values(variables, values)
