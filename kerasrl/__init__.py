@@ -1,15 +1,20 @@
 """Reinforcement learning for Keras 3."""
 
 from kerasrl import callbacks, policies, replay, schedules, utils
-from kerasrl.agents import DQN, PPO, TD3, Agent
+from kerasrl.agents import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, Agent, CrossQ
 from kerasrl.policies import Policy
 from kerasrl.saving import load
 
 __all__ = [
+    "A2C",
+    "DDPG",
     "DQN",
     "PPO",
+    "SAC",
     "TD3",
+    "TQC",
     "Agent",
+    "CrossQ",
     "Policy",
     "callbacks",
     "load",

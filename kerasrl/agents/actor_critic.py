@@ -15,6 +15,7 @@ class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
     """The settings of off-policy agents with an actor and critics."""
 
     learning_rate: Rate = setting(default=1e-3)
+    batch_size: int = setting(default=256)
     hidden_units: tuple[int, ...] = setting(default=(256, 256))
     activation: str = setting(default="relu")
     critic: keras.Model | None = setting(
@@ -27,6 +28,9 @@ class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
     )
     num_critics: int = setting(
         default=2, check=whole(1, 100), doc="The number of critics. Targets use the lowest."
+    )
+    actor_update_interval: int = setting(
+        default=2, check=whole(1), doc="Critic updates per update of the actor."
     )
     policy_obs_key: str = setting(
         default="", check=text, doc="The actor reads only this entry of a Dict observation."

@@ -103,7 +103,7 @@ class Agent(_Declaring):
     )
     gamma: Rate = setting(default=0.99, check=or_schedule(fraction), doc="The discount per step.")
     learning_rate: Rate = setting(default=3e-4, check=or_schedule(non_negative), doc="Adam's step size.")
-    batch_size: int = setting(default=256, check=whole(1), doc="Transitions per update.")
+    batch_size: int = setting(default=None, check=whole(1), doc="Transitions per update.")
     rollout_steps: int = setting(
         default=None, check=whole(1), doc="Environment steps between learning phases."
     )
@@ -159,7 +159,7 @@ class Agent(_Declaring):
         check=or_schedule(fraction),
         doc="How far targets move toward their networks in one soft update.",
     )
-    update_epochs: int = setting(default=1, check=whole(1), doc="Passes over each rollout.")
+    update_epochs: int = setting(default=None, check=whole(1), doc="Passes over each rollout.")
     gae_lambda: Rate = setting(
         default=1.0, check=or_schedule(fraction), doc="From 0, one-step advantages, to 1, Monte Carlo ones."
     )
@@ -184,7 +184,12 @@ class Agent(_Declaring):
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Values for the settings left at None. They may depend on the spaces and settings in `values`."""
         rollout_steps = values["rollout_steps"] or (2048 if values.get("replay") is None else 4)
-        return {"rollout_steps": rollout_steps, "updates_per_rollout": 1}
+        return {
+            "rollout_steps": rollout_steps,
+            "updates_per_rollout": 1,
+            "batch_size": 256,
+            "update_epochs": 1,
+        }
 
     def check_settings(self, chosen: Chosen) -> None:
         """Raises if one setting would silence another."""
@@ -239,7 +244,7 @@ class Agent(_Declaring):
             for name, value in self.defaults(values).items()
             if name in values and values[name] is None
         }
-        if "replay" in values and "update_epochs" not in values and values["replay"] is None:
+        if "replay" in values and "gae_lambda" not in values and values["replay"] is None:
             values["replay"] = default_replay(spaces[0])
         policy = values["policy_class"](*spaces, self.complete_config(*spaces, values))
         if self.compile_arguments.values:

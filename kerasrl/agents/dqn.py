@@ -11,11 +11,12 @@ from kerasrl.agents.settings import Chosen, setting
 from kerasrl.callbacks import EpsilonGreedy, Exploration
 from kerasrl.policies import Categorical, Policy, networks
 from kerasrl.policies.distributions import pick
-from kerasrl.policies.layers import Dueling
+from kerasrl.policies.layers import Dueling, MeanOfQuantiles
 from kerasrl.schedules import Rate
 from kerasrl.utils import huber_loss
 from kerasrl.utils.checks import flag, whole
 from kerasrl.utils.configurable import register
+from kerasrl.utils.maths import quantile_huber_loss
 from kerasrl.utils.nest import Batch, Tensor
 
 
@@ -31,14 +32,21 @@ class DQNPolicy(Policy):
         if self.action_codec.continuous:
             raise ValueError(f"DQN needs discrete actions, not {self.action_space}. Use TD3 or PPO.")
         obs, (count,) = self.symbolic_observations(), self.action_codec.choices
+        atoms = config["num_quantiles"]
         if config["model"] is not None:
-            q_values = networks.call_user_network(config["model"], obs, "model", [(count,)])
+            q_values = networks.call_user_network(
+                config["model"], obs, "model", [(count, atoms) if atoms else (count,)]
+            )
         else:
             features = networks.features(obs, self.input_space, config["encoder"])
-            q_values = networks.mlp(features, config["hidden_units"], count + config["dueling"], config)
+            q_values = networks.mlp(
+                features, config["hidden_units"], (count + config["dueling"]) * (atoms or 1), config
+            )
+            q_values = keras.layers.Reshape((-1, atoms), dtype="float32")(q_values) if atoms else q_values
             q_values = Dueling(dtype="float32")(q_values) if config["dueling"] else q_values
-        self.model = keras.Model(obs, q_values, name="q_network")
-        self.target_model = self.make_target(self.model)
+        self.q_network = keras.Model(obs, q_values, name="q_network")
+        self.model = keras.Model(obs, MeanOfQuantiles()(self.q_network(obs))) if atoms else self.q_network
+        self.target_model = self.make_target(self.q_network)
         if config["tau"] is None:
             updates_per_step = config["updates_per_rollout"] / config["rollout_steps"]
             self.target_update_interval = max(1, round(config["target_update_steps"] * updates_per_step))
@@ -47,21 +55,25 @@ class DQNPolicy(Policy):
     def td_targets(self, batch: Batch) -> Tensor:
         """r + γⁿ · Q′(s′, a′), where a′ is the best allowed action: by the online network if `double`."""
         next_q = self.target_model(self.observe(batch, "next_"))
+        has_quantiles = len(next_q.shape) == 3
         if self.config["double"]:
             chooser = self.action_distribution(batch, "next_", training=False)
         else:
-            chooser = Categorical(next_q, self.action_codec, batch.get("next_action_mask"))
-        return ops.stop_gradient(
-            batch["rewards"] + batch["discounts"] * pick(next_q, chooser.deterministic_sample())
+            means = ops.mean(next_q, axis=2) if has_quantiles else next_q
+            chooser = Categorical(means, self.action_codec, batch.get("next_action_mask"))
+        rewards, discounts = (
+            batch[name][:, None] if has_quantiles else batch[name] for name in ("rewards", "discounts")
         )
+        return ops.stop_gradient(rewards + discounts * pick(next_q, chooser.deterministic_sample()))
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        q_value = pick(self.action_distribution(batch).inputs, batch["actions"])
-        td_error = q_value - self.td_targets(batch)
-        return ops.mean(batch["weights"] * huber_loss(td_error)), {
-            "td_error": td_error,
-            "q_value": ops.mean(q_value),
-        }
+        if self.config["num_quantiles"]:
+            q_value = pick(self.q_network(self.observe(batch), training=True), batch["actions"])
+            losses = td_error = quantile_huber_loss(q_value, self.td_targets(batch))
+        else:
+            q_value = pick(self.action_distribution(batch).inputs, batch["actions"])
+            losses = huber_loss(td_error := q_value - self.td_targets(batch))
+        return ops.mean(batch["weights"] * losses), {"td_error": td_error, "q_value": ops.mean(q_value)}
 
 
 @register
@@ -83,6 +95,11 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
     )
     dueling: bool = setting(
         default=True, check=flag, doc="Learn a state value and advantages (Wang et al., 2016)."
+    )
+    num_quantiles: int | None = setting(
+        default=None,
+        check=whole(1),
+        doc="Learn this many quantiles of the return (Dabney et al., 2018), in place of its mean.",
     )
     target_update_steps: int = setting(
         default=None,

@@ -9,7 +9,7 @@ from kerasrl.agents.settings import setting
 from kerasrl.callbacks import Exploration, GaussianNoise
 from kerasrl.policies import ActorCriticPolicy, Deterministic, Objective, Policy
 from kerasrl.schedules import Rate, or_schedule
-from kerasrl.utils.checks import non_negative, one_of, whole
+from kerasrl.utils.checks import non_negative, one_of
 from kerasrl.utils.configurable import register
 from kerasrl.utils.nest import Batch, Tensor
 
@@ -59,13 +59,7 @@ class TD3Policy(ActorCriticPolicy):
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         """The squared error, summed over the critics."""
         q = self.q_values(self.critics, self.critic_inputs(batch), batch["actions"], training=True)[..., 0]
-        errors = q - self.td_targets(batch)
-        loss = ops.mean(batch["weights"] * ops.sum(ops.square(errors), axis=0))
-        return loss, {
-            "critic_loss": loss,
-            "q_value": ops.mean(q),
-            "td_error": ops.mean(ops.abs(errors), axis=0),
-        }
+        return self.squared_td_loss(batch, q, self.td_targets(batch))
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """Minus the value of the actor's actions, by the first critic or by the lowest."""
@@ -94,9 +88,6 @@ class TD3(ActorCriticAgent):
     )
     clip_policy_noise: Rate = setting(
         default=0.5, check=or_schedule(non_negative), doc="The largest size of that noise."
-    )
-    actor_update_interval: int = setting(
-        default=2, check=whole(1), doc="Critic updates per update of the actor and the targets."
     )
 
     def default_exploration(self) -> Exploration:

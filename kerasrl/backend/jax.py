@@ -81,10 +81,11 @@ def compile_function(
     run = jax.jit(pure, donate_argnums=0) if xla else pure
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        written = _values(writes)
-        if len(set(map(id, written))) < len(written):  # `a.assign(b)` shares a buffer; each is donated once.
+        written, read = _values(writes), _values(reads)
+        if len({*map(id, written), *map(id, read)}) < len(variables):
+            # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
             written = [value.copy() for value in written]
-        results, written = run(written, _values(reads), arrays)
+        results, written = run(written, read, arrays)
         _assign(writes, written)
         return [np.asarray(result) for result in results]
 

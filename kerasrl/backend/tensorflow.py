@@ -50,7 +50,7 @@ def compile_function(
         if concrete is None:
             # A concrete function skips the signature matching that costs 100 µs a call.
             concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*tensors)
-        return [result.numpy() for result in concrete(*tensors)]
+        return [np.asarray(memoryview(result)) for result in concrete(*tensors)]
 
     return call
 

@@ -85,16 +85,16 @@ class ActorCriticPolicy(Policy):
         gain = np.divide(1, radius, out=np.zeros_like(radius), where=radius > 0)
         return keras.Model(obs, Affine(gain.tolist(), (-centre * gain).tolist(), [outputs])(x), name="actor")
 
-    def make_critics(self, outputs: int = 1, config: Any = None) -> list[keras.Model]:
+    def make_critics(self, outputs: int = 1) -> list[keras.Model]:
         """`num_critics` independent networks, from `[obs, actions]`, or from `obs` alone for discrete actions."""
-        config, critics = config or self.config, []
+        config, critics = self.config, []
         for index in range(config["num_critics"]):
             obs, space = self._inputs("value_obs_key")
             actions = keras.Input(self.action_codec.shape) if self.action_codec.continuous else None
             if (own := config["critic"]) is None:
                 x = self._features(obs, space, False)
                 x = x if actions is None else layers.Concatenate()([x, actions])
-                x = networks.mlp(x, config["critic_hidden_units"], outputs, config)
+                x = self.critic_head(x, outputs)
             else:
                 given = obs
                 if actions is not None:
@@ -106,6 +106,10 @@ class ActorCriticPolicy(Policy):
             inputs = nest.flatten([obs] if actions is None else [obs, actions])
             critics.append(keras.Model(inputs, x, name=f"critic_{index}"))
         return critics
+
+    def critic_head(self, x: Tensor, outputs: int) -> Tensor:
+        """The layers of a default critic."""
+        return networks.mlp(x, self.config["critic_hidden_units"], outputs, self.config)
 
     def actor_inputs(self, batch: Batch, prefix: str = "") -> Nest:
         """What the actor reads of a batch's observations, or of its next ones."""
@@ -122,6 +126,16 @@ class ActorCriticPolicy(Policy):
         """`[critics, B, outputs]` for `critic_inputs` and actions in the policy's units."""
         inputs = nest.flatten([obs] if actions is None else [obs, actions])
         return ops.stack([critic(inputs, training=training) for critic in critics])
+
+    def squared_td_loss(self, batch: Batch, q: Tensor, targets: Tensor) -> tuple[Tensor, Batch]:
+        """The squared error of `q`, `[critics, B]`, summed over the critics, and its statistics."""
+        errors = q - ops.stop_gradient(targets)
+        loss = ops.mean(batch["weights"] * ops.sum(ops.square(errors), axis=0))
+        return loss, {
+            "critic_loss": loss,
+            "q_value": ops.mean(q),
+            "td_error": ops.mean(ops.abs(errors), axis=0),
+        }
 
     def importable_networks(self) -> dict[str, Any]:
         critics = list(self.critics)

@@ -13,6 +13,7 @@ from kerasrl.policies.layers import (
     Dueling,
     Features,
     HostFunction,
+    MeanOfQuantiles,
     Select,
     SpectralDense,
 )
@@ -36,7 +37,10 @@ _ACTIVATIONS: dict[Any, HostFunction] = {
 
 def _dense(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray = _ZERO) -> HostFunction:
     activation = _ACTIVATIONS[layer.activation]
-    return lambda x: activation(x.dot(kernel) + bias)
+    row = bias.reshape(1, -1)  # Adding arrays of one rank is faster.
+    if layer.activation is activations.relu:
+        return lambda x: np.maximum(x.dot(kernel) + row, _ZERO)
+    return lambda x: activation(x.dot(kernel) + row)
 
 
 def _layer_norm(layer: layers.LayerNormalization, *weights: np.ndarray) -> HostFunction:
@@ -75,6 +79,7 @@ _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = 
             AppendLogStd,
             Dueling,
             Features,
+            MeanOfQuantiles,
             Memory,
             ObservationNormalizer,
             Select,
@@ -82,12 +87,6 @@ _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = 
         )
     },
 }
-
-
-def register_host_layer(layer_class: Any) -> Any:
-    """Class decorator: the layer's `on_host(*weights)` returns its NumPy form."""
-    _FORMS[layer_class] = (_always, layer_class.on_host)
-    return layer_class
 
 
 def _chain(layer: keras.Layer) -> list[keras.Layer] | None:
@@ -117,7 +116,9 @@ def _is_straight(model: keras.Model) -> bool:
     ]
     once = all(len(nodes) == 1 and not nodes[0]["kwargs"].get("training") for nodes in calls)
     first = model.operations[len(model.inputs)] if calls else None
-    takes_all = isinstance(first, Features) or not isinstance(model.input, dict | tuple | list)
+    takes_all = isinstance(first, Features | keras.Function) or not isinstance(
+        model.input, dict | tuple | list
+    )
     return once and takes_all and len(model.outputs) == 1
 
 

@@ -48,6 +48,9 @@ class Features(SpaceLayer):
     def on_host(self) -> HostFunction:
         if not isinstance(self.codec.space, spaces.Box):
             return self._flatten
+        (leaf,) = self.codec.leaves
+        if len(leaf.shape) == 1 and leaf.dtype == np.float32:
+            return lambda obs: obs
         return lambda obs: obs.reshape(len(obs), -1).astype(np.float32, copy=False)
 
     def _flatten(self, obs: Nest) -> np.ndarray:
@@ -130,6 +133,20 @@ class Dueling(keras.Layer):
 
 
 @register
+class MeanOfQuantiles(keras.Layer):
+    """Q values `[B, n]` from their quantiles `[B, n, k]`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+
+    def call(self, x: Any) -> Any:
+        return namespace(x).mean(x, axis=2)
+
+    def on_host(self) -> HostFunction:
+        return self.call
+
+
+@register
 class AppendLogStd(keras.Layer):
     """Appends `size` learned log-deviations that do not depend on the observation."""
 
@@ -193,3 +210,40 @@ class SpectralDense(keras.Layer):
     def on_host(self, kernel: np.ndarray, bias: np.ndarray, direction: np.ndarray) -> HostFunction:
         kernel, _ = self.normalized(kernel, direction)
         return lambda x: x.dot(kernel) + bias
+
+
+@register
+class BatchRenormalization(keras.Layer):
+    """Batch renormalisation of vectors (Ioffe, 2017). It is plain batch normalisation for `warmup` updates."""
+
+    def __init__(self, momentum: float = 0.99, warmup: int = 100_000, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+        self.momentum, self.warmup = momentum, warmup
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.gamma = self.add_weight(shape=shape[-1:], initializer="ones", name="gamma")
+        self.beta = self.add_weight(shape=shape[-1:], initializer="zeros", name="beta")
+        self.mean = self.add_weight(shape=shape[-1:], initializer="zeros", trainable=False, name="mean")
+        self.variance = self.add_weight(
+            shape=shape[-1:], initializer="ones", trainable=False, name="variance"
+        )
+        self.updates = self.add_weight(shape=(), initializer="zeros", trainable=False, name="updates")
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        running_std = ops.sqrt(self.variance + 1e-3)
+        if not training:
+            return (x - self.mean) * (self.gamma / running_std) + self.beta
+        # As products with a row of ones, because XLA's CPU reductions over rows are several times slower.
+        average = ops.ones_like(x[None, :, 0]) / ops.cast(ops.shape(x)[0], "float32")
+        mean = ops.matmul(average, x)[0]
+        variance = ops.matmul(average, ops.square(x - mean))[0]
+        std, warm = ops.sqrt(variance + 1e-3), self.updates >= self.warmup
+        stretch = ops.stop_gradient(ops.where(warm, ops.clip(std / running_std, 1 / 3, 3.0), 1.0))
+        shift = ops.stop_gradient(ops.where(warm, ops.clip((mean - self.mean) / running_std, -5.0, 5.0), 0.0))
+        self.mean.assign(self.momentum * self.mean + (1 - self.momentum) * mean)
+        self.variance.assign(self.momentum * self.variance + (1 - self.momentum) * variance)
+        self.updates.assign_add(1.0)
+        return (x - mean) * (self.gamma * stretch / std) + (self.gamma * shift + self.beta)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape

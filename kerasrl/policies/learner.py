@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import keras
@@ -20,6 +20,7 @@ from kerasrl.utils.nest import Batch, Tensor
 from kerasrl.utils.variables import preserved
 
 MAX_DELAYED_STATISTICS = 256
+MAX_RETURNED_WEIGHTS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +85,16 @@ class Learner:
         self.recorded: Any = None
         compiled = functools.partial(policy.compiled_function, variables=self.state, writes=self.state)
         self.phase, self.gradients, self.apply = map(compiled, (self._phase, self._gradients, self._apply))
+        # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.
+        self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}
+        self.due: Collection[int] | None = None
+        idle = [*policy.target_weights] if policy.target_update_interval > 1 else []
+        for objective in self.objectives[1:]:
+            if objective.every > 1:
+                idle += self.optimizers[objective.role].variables
+        self.move_targets = compiled(self._move_targets)
+        idle_ids = {id(variable) for variable in idle}
+        self.plain_update = compiled(self._phase, writes=[v for v in self.state if id(v) not in idle_ids])
 
     def set_coefficients(self, timestep: int, constants_too: bool = False) -> None:
         """Writes the config's schedules into variables, so that nothing is traced again when they move."""
@@ -110,9 +121,9 @@ class Learner:
         return logs
 
     def _when_due(self, every: int, function: Callable[[], None]) -> None:
-        if every == 1:
+        if every == 1 or every in (self.due or ()):
             function()
-        else:
+        elif self.due is None:
             backend.branch(ops.equal(ops.mod(self.updates.value, every), 0), function, self.state)
 
     def _delayed(self, objective: Objective, update: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
@@ -198,7 +209,7 @@ class Learner:
         )
         return list(zip(gradients, variables, strict=True))
 
-    def _phase(self, inputs: Batch, count: int) -> Batch:
+    def _phase(self, inputs: Batch, count: int, due: Collection[int] | None = None) -> Batch:
         rows = inputs.pop("rows", None)
         if rows is None and count > 1:
             inputs = nest.apply(lambda column: ops.reshape(column, (count, -1, *column.shape[1:])), inputs)
@@ -210,9 +221,13 @@ class Learner:
                 batch = nest.apply(functools.partial(ops.take, indices=rows[index], axis=0), inputs)
             elif count > 1:
                 batch = nest.apply(lambda column: column[index], inputs)
-            outputs = {"logs": self.policy.train_step(batch), "fetches": self.fetches}
-            self.fetches = {}
-            packings.append(Packing(outputs, "float32"))
+            self.due = due
+            try:
+                outputs = {"logs": self.policy.train_step(batch), "fetches": self.fetches}
+            finally:
+                self.due, self.fetches = None, {}
+            outputs = nest.apply(lambda value: ops.cast(value, "float32"), outputs)
+            packings.append(Packing(outputs))
             return packings[-1].pack_tensors(nest.flatten(outputs))[0]
 
         if count == 1 or self.policy.run_eagerly:
@@ -221,12 +236,15 @@ class Learner:
             results = ops.stack([vector for vector in vectors if vector.shape == vectors[-1].shape])
         else:
             results = backend.loop(update, count, self.state)
-        outputs = packings[-1].unpack([results], ops.reshape, (results.shape[0],))
+        outputs = packings[-1].unpack([results], (results.shape[0],))
         # The names travel as one key, so that the means can travel as one vector.
         outputs["logs"] = {
             tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)
         }
-        if host := self.policy.acting.host:
+        host = self.policy.acting.host
+        if host and (
+            host.ends[-1] <= MAX_RETURNED_WEIGHTS or backend.gpu_devices()
+        ):  # Else reading them is faster.
             outputs["weights"] = ops.concatenate([ops.reshape(weight, [-1]) for weight in host.variables])
         return outputs
 
@@ -235,13 +253,30 @@ class Learner:
 
         Returns the statistics' means as floats, and the updates' `td_error` and other arrays, joined.
         """
-        outputs = self.phase(batch if rows is None else {**batch, "rows": rows}, count)
+        inputs = batch if rows is None else {**batch, "rows": rows}
+        outputs = (
+            self.phase(inputs, count) if count > 1 or self.intervals == {1} else self._update_once(inputs)
+        )
         self.policy.acting.refresh(outputs.get("weights"))
         ((names, means),) = outputs["logs"].items()
         results = dict(zip(names, means.tolist(), strict=True))
         for name, values in outputs["fetches"].items():
             results[name] = values.reshape(-1, *values.shape[2:])
         return results
+
+    def _update_once(self, inputs: Batch) -> Batch:
+        number = self.policy.num_grad_updates + 1
+        due = frozenset([every for every in self.intervals if every > 1 and number % every == 0])
+        if due and any(objective.every in due for objective in self.objectives):
+            return self.phase(inputs, 1, due)
+        outputs = self.plain_update(inputs, 1, frozenset())
+        if due:  # Only the targets are due. That is not worth tracing the loss again.
+            self.move_targets({"unused": np.zeros(1, np.float32)})
+        return outputs
+
+    def _move_targets(self, inputs: Batch) -> Batch:
+        self.policy.update_targets()
+        return inputs
 
     def rehearse(self, batch: Batch, count: int = 1, rows: np.ndarray | None = None) -> dict[str, Any]:
         """What `learn` would report if every objective were due. Nothing changes."""

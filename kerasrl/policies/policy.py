@@ -25,6 +25,7 @@ from kerasrl.policies.guard import python_state_frozen
 from kerasrl.policies.layers import AppendLogStd
 from kerasrl.policies.learner import Learner, Objective
 from kerasrl.policies.normalizers import ObservationNormalizer, RewardNormalizer
+from kerasrl.policies.optimizers import FlatAdam
 from kerasrl.policies.views import ViewRequirement, Views
 from kerasrl.saving.sizes import stop_if_measuring
 from kerasrl.schedules import Schedule, value_at
@@ -174,7 +175,7 @@ class Policy(saving.SavableModel):
 
     def make_optimizer(self) -> Any:
         """One optimizer, cloned for each objective, or a list or a dict by role. `compile` can replace it."""
-        return keras.optimizers.Adam(self.current("learning_rate"), epsilon=1e-8)
+        return FlatAdam(self.current("learning_rate"))
 
     def make_connectors(self) -> Mapping[str, Sequence[Connector]]:
         """Your own stages, under the keys "observation" and "action"."""
@@ -576,6 +577,11 @@ class Policy(saving.SavableModel):
         self.learner.set_coefficients(self.global_timestep, constants_too=True)
         if name == "learning_rate":
             self.optimizer.learning_rate = self.current(name)
+
+    @property
+    def target_weights(self) -> list[keras.Variable]:
+        """The weights of all the networks that `make_target` made."""
+        return [target for target, _ in self._targets.pairs]
 
     def sync_targets(self) -> None:
         """Makes each target network a copy of its source."""

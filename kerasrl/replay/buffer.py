@@ -100,9 +100,13 @@ class ReplayBuffer(Configurable):
             self.add(nest.take(batch, slice(room)))
             return self.add(nest.take(batch, slice(room, None)))
         slots = slice(self.capacity - room, self.capacity - room + count)
-        for ring, values in zip(nest.flatten(self.columns), nest.flatten(batch), strict=True):
-            if type(ring) is np.ndarray:
-                ring[slots] = values
+        for name, column in self.columns.items():
+            if type(column) is np.ndarray:
+                column[slots] = batch[name]
+                continue
+            for ring, values in zip(nest.flatten(column), nest.flatten(batch[name]), strict=True):
+                if type(ring) is np.ndarray:
+                    ring[slots] = values
         envs = batch["env_index"].tolist() if "env_index" in batch else [0] * count
         if self.images:
             self._add_images(batch, envs, slots.start)
@@ -152,8 +156,10 @@ class ReplayBuffer(Configurable):
             discounts[goes_on] *= gamma
         batch = {}
         for name, column in self.columns.items():
-            rows = ends if name.startswith("next_") or name in ("terminated", "truncated") else slots
-            batch[name] = _take(column, rows)
+            rows = (
+                ends if n_step > 1 and (name[:5] == "next_" or name in ("terminated", "truncated")) else slots
+            )
+            batch[name] = column.take(rows, 0) if type(column) is np.ndarray else _take(column, rows)
         discounts[batch["terminated"]] = 0
         batch["rewards"], batch["discounts"] = rewards, discounts
         return batch
@@ -224,6 +230,4 @@ class ReplayBuffer(Configurable):
 
 
 def _take(column: Any, rows: np.ndarray) -> Any:
-    if type(column) is np.ndarray:
-        return column.take(rows, axis=0)
     return nest.apply(lambda ring: ring.take(rows, axis=0), column)

@@ -15,6 +15,8 @@ from kerasrl.spaces import BadValue
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Batch, Nest
 
+_NO_ENVS = np.zeros(0, np.int32)
+
 
 class Collector:
     """Steps a group of envs with a policy, checks what they return and calls the hooks.
@@ -39,7 +41,7 @@ class Collector:
         self.pipelines = policy.connectors if self.training else policy.connectors.fork()
         self.reset_connectors = policy.reset_connectors if self.training else self.pipelines.reset
         self.action_context = StepContext(envs.every)
-        self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self.returns, self.lengths = [0.0] * self.num_envs, [0] * self.num_envs
         self.finished: list[tuple[float, int, int]] = []
         self.running: np.ndarray | None = None
         self.max_episode_steps = math.inf
@@ -55,7 +57,7 @@ class Collector:
     def reset(self, seed: int, count: int | None = None) -> None:
         """Starts new episodes. When evaluating, only those of the first `count` envs are played."""
         self.running = None if self.training else self.envs.every[:count]
-        self.lengths[:] = -1
+        self.lengths = [-1] * self.num_envs
         try:
             start = self.envs.reset(seed)
         except BadValue as error:
@@ -110,7 +112,8 @@ class Collector:
         envs = step.envs
         try:
             rewards = _column(step.rewards, np.float64, "reward")
-            if not np.vdot(rewards, rewards) < 1e76:
+            earned = rewards.tolist()
+            if not sum(map(abs, earned)) < 1e38:
                 row = int(np.argmin(np.abs(rewards) < 1e37))
                 raise BadValue(f"reward is {step.rewards[row]}. Return a finite number.", row)
             terminated, truncated = (
@@ -118,7 +121,9 @@ class Collector:
                 _column(step.truncated, bool, "truncated"),
             )
             if not self.training:
-                too_long = (self.lengths[envs] + 1 >= self.max_episode_steps) & ~terminated & ~truncated
+                too_long = (
+                    (np.take(self.lengths, envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
+                )
                 self.cut_short += int(too_long.sum())
                 truncated |= too_long
             ended = terminated | truncated
@@ -144,19 +149,19 @@ class Collector:
                 self._do_without_logp(extras)
             self.rollout.parts.append({**inputs, **extras, **outcome, "actions": actions})
             self.clock.timestep += len(envs)
-        if envs is self.envs.every:
-            self.returns += rewards
-            self.lengths += 1
-        else:
-            self.returns[envs] += rewards
-            self.lengths[envs] += 1
+        returns, lengths = self.returns, self.lengths
+        for env, reward in zip(envs.tolist(), earned, strict=False):
+            returns[env] += reward
+            lengths[env] += 1
         self.inputs = self._with_rows(self.inputs, envs, following)
         if self.hooks.step_end:
             self._report_step(step, context, env_actions, {**inputs, **outcome})
+        if True not in ended.tolist():
+            return _NO_ENVS
         rows = ended.nonzero()[0]
         for row in rows.tolist():
             self._end(int(envs[row]), bool(terminated[row]), step.infos, row)
-        return envs[rows] if len(rows) else rows
+        return envs[rows]
 
     def _do_without_logp(self, extras: Batch) -> None:
         if self.policy.needs_logp:
@@ -184,7 +189,7 @@ class Collector:
             hook(self.clock.timestep, transitions)
 
     def _end(self, env: int, terminated: bool, infos: Any, row: int) -> None:
-        total, length = float(self.returns[env]), int(self.lengths[env])
+        total, length = self.returns[env], self.lengths[env]
         self.finished.append((total, length, env))
         for hook in self.hooks.episode_end:
             logs = {"episode_return": total, "episode_length": length, "terminated": terminated}
@@ -192,15 +197,16 @@ class Collector:
 
     def _begin(self, start: Start) -> None:
         envs = start.envs.tolist()
-        self.returns[start.envs], self.lengths[start.envs] = 0, -1
         for env in envs:
+            self.returns[env], self.lengths[env] = 0.0, -1
             self.reset_connectors(env)
         context = StepContext(start.envs, start.infos)
         try:
             inputs = self.pipelines.observe(start.obs, context)
         except BadValue as error:
             raise self._located(error, envs[error.row]) from None
-        self.lengths[start.envs] = 0
+        for env in envs:
+            self.lengths[env] = 0
         self.inputs = self._with_rows(getattr(self, "inputs", None), start.envs, inputs)
         if self.hooks.step_end:
             self.env_obs = self._with_rows(getattr(self, "env_obs", None), start.envs, context.env_obs)

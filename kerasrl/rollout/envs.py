@@ -81,7 +81,7 @@ def bad_step(result: Any, row: int) -> BadValue:
 def split_actions(actions: Nest, space: gym.Space, count: int) -> Sequence[Any]:
     """One action per env, from a batch."""
     if type(actions) is np.ndarray and (actions.ndim > 1 or isinstance(space, gym.spaces.Discrete)):
-        return list(actions)
+        return [actions[0]] if count == 1 else list(actions)  # Iterating costs 1 µs to set up.
 
     def single(row: int, leaf: np.ndarray, leaf_space: gym.Space) -> Any:
         return leaf[row] if isinstance(leaf_space, gym.spaces.Discrete) else leaf[row, ...]

@@ -34,7 +34,7 @@ def open_envs(source: Any, count: int | None = None, default_count: Any = lambda
     """
     with contextlib.ExitStack() as owned:
         make = (
-            functools.partial(gym.make, source)
+            functools.partial(gym.make, source, disable_env_checker=True)
             if isinstance(source, str | gym.envs.registration.EnvSpec)
             else source
         )

@@ -15,39 +15,57 @@ from kerasrl.utils.nest import Nest, Tensor
 
 
 class Packing:
-    """Lays a nest's leaves end to end in one vector per dtype, as each array handed over costs 20 µs."""
+    """Lays a nest's leaves end to end in one float32 vector, as each array handed over costs 20 µs.
 
-    def __init__(self, example: Nest, dtype: str | None = None) -> None:
+    Integers travel as the bits of int32, and uint8 in a second vector.
+    """
+
+    def __init__(self, example: Nest) -> None:
         self.structure = nest.apply(lambda leaf: None, example)
-        self.members: dict[str, list[int]] = {}
+        self.members: dict[str, list[tuple[int, bool]]] = {}
         self.places = []
         sizes: dict[str, int] = {}
         for index, leaf in enumerate(nest.flatten(example)):
-            own = keras.backend.standardize_dtype(leaf.dtype)
-            group = dtype or (own if own == "uint8" else "int32" if "int" in own else "float32")
-            self.members.setdefault(group, []).append(index)
-            start = sizes.get(group, 0)
-            sizes[group] = start + math.prod(leaf.shape)
-            vector = list(self.members).index(group)
-            self.places.append((vector, slice(start, sizes[group]), tuple(leaf.shape), own == "bool"))
+            dtype = keras.backend.standardize_dtype(leaf.dtype)
+            group = "uint8" if dtype == "uint8" else "float32"
+            is_whole = "int" in dtype and dtype != "uint8"
+            self.members.setdefault(group, []).append((index, is_whole))
+            place = slice(sizes.get(group, 0), sizes.get(group, 0) + math.prod(leaf.shape))
+            sizes[group] = place.stop
+            self.places.append(
+                (list(self.members).index(group), place, tuple(leaf.shape), is_whole, dtype == "bool")
+            )
 
     def pack_arrays(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [
-            np.concatenate([leaves[index] for index in members], axis=None, dtype=dtype)
+            np.concatenate(
+                [
+                    leaves[i].astype(np.int32, copy=False).view(np.float32) if is_whole else leaves[i]
+                    for i, is_whole in members
+                ],
+                axis=None,
+                dtype=dtype,
+            )
             for dtype, members in self.members.items()
         ]
 
     def pack_tensors(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        def flat(index: int, is_whole: bool, dtype: str) -> Tensor:
+            leaf = ops.reshape(leaves[index], [-1])
+            return ops.view(ops.cast(leaf, "int32"), dtype) if is_whole else ops.cast(leaf, dtype)
+
         return [
-            ops.concatenate([ops.reshape(ops.cast(leaves[index], dtype), [-1]) for index in members])
+            ops.concatenate([flat(*member, dtype) for member in members])
             for dtype, members in self.members.items()
         ]
 
-    def unpack(self, vectors: Sequence[Any], reshape: Callable[..., Any], rows: tuple[int, ...] = ()) -> Nest:
-        """The nest again. With `rows`, each vector is a stack of that many packed nests."""
+    def unpack(self, vectors: Sequence[Any], rows: tuple[int, ...] = ()) -> Nest:
+        """The nest again, from arrays or tensors. With `rows`, each vector is a stack of that many packed nests."""
+        xp: Any = np.ndarray if type(vectors[0]) is np.ndarray else ops
         leaves = []
-        for vector, place, shape, is_bool in self.places:
-            leaf = reshape(vectors[vector][..., place], rows + shape)
+        for vector, place, shape, is_whole, is_bool in self.places:
+            leaf = vectors[vector][..., place]
+            leaf = xp.reshape(xp.view(leaf, "int32") if is_whole else leaf, rows + shape)
             leaves.append(leaf != 0 if is_bool else leaf)
         return nest.unflatten(self.structure, leaves)
 
@@ -100,7 +118,7 @@ class Compiled:
 
         def packed(*vectors: Tensor) -> list[Tensor]:
             nonlocal outward
-            outputs = self.function(inward.unpack(vectors, ops.reshape), *options)
+            outputs = self.function(inward.unpack(vectors), *options)
             outputs = nest.apply(ops.convert_to_tensor, outputs)
             outward = Packing(outputs)
             return outward.pack_tensors(nest.flatten(outputs))
@@ -112,6 +130,6 @@ class Compiled:
 
         def call(leaves: list[np.ndarray]) -> Nest:
             vectors = run(*inward.pack_arrays(leaves))
-            return outward.unpack(vectors, np.ndarray.reshape)
+            return outward.unpack(vectors)
 
         return call

@@ -45,6 +45,14 @@ def huber_loss(x: Any, delta: float = 1.0) -> Tensor:
     return quadratic * (size - 0.5 * quadratic)
 
 
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """How badly `quantiles`, `[..., B, n]`, fit the samples `targets`, `[B, m]`: the mean over pairs, `[..., B]`."""
+    count = quantiles.shape[-1]
+    levels = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None]
+    errors = ops.expand_dims(targets, -2) - ops.expand_dims(quantiles, -1)
+    return ops.mean(ops.where(errors < 0, 1 - levels, levels) * huber_loss(errors), axis=(-2, -1))
+
+
 def l2_loss(x: Any) -> Tensor:
     """Half the sum of squares."""
     return 0.5 * ops.sum(ops.square(_floats(x)))

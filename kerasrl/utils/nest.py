@@ -59,7 +59,10 @@ def concatenate(nests: Sequence[Nest]) -> Nest:
     """Joins nests of one structure along their rows."""
     first = nests[0]
     if isinstance(first, dict):
-        return {key: concatenate([nest[key] for nest in nests]) for key in first}
+        return {
+            key: (np.concatenate if type(leaf) is np.ndarray else concatenate)([nest[key] for nest in nests])
+            for key, leaf in first.items()
+        }
     if isinstance(first, tuple | list):
         return tuple([concatenate(children) for children in zip(*nests, strict=True)])
     return np.concatenate(nests)

@@ -1,0 +1,1 @@
+"""Measurements of speed and learning. docs/benchmarks.md holds the figures."""
