@@ -24,6 +24,9 @@ from kerasrl import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, callbacks, repla
 
 RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
 
+BLIND = {"n_step": 1, "gamma": 0.9, "batch_size": 16, "target_update_steps": 100}
+SMALL_TD3 = {"hidden_units": (64, 64), "normalize_obs": True, "n_step": 3}
+
 
 class Case(NamedTuple):
     agent: type
@@ -50,7 +53,7 @@ CASES = {
     "td3/Pendulum-instance": Case(TD3, "Pendulum-v1", 15_000, -180, instance=True),
     "ppo/Blackjack": Case(PPO, "Blackjack-v1", 100_000, -0.08, 20_000),
     "dqn/Blackjack": Case(DQN, "Blackjack-v1", 100_000, -0.08, 20_000),
-    "ppo/FrozenLake": Case(PPO, "FrozenLake-v1", 100_000, 0.65, 1000),
+    "ppo/FrozenLake": Case(PPO, "FrozenLake-v1", 200_000, 0.65, 1000),
     "dqn/FrozenLake": Case(DQN, "FrozenLake-v1", 100_000, 0.65, 1000),
     "ppo/Taxi": Case(PPO, "Taxi-v4", 300_000, 7, 1000),
     "dqn/Taxi": Case(DQN, "Taxi-v4", 100_000, 7, 1000),
@@ -79,19 +82,20 @@ CASES = {
     "sac/HalfCheetah": Case(SAC, "HalfCheetah-v5", 100_000, 5000, 10),
     **compared(
         "MountainCarContinuous",
-        Case(TD3, "MountainCarContinuous-v0", 20_000, 90, 20, 5),
+        Case(TD3, "MountainCarContinuous-v0", 30_000, 90, 20, 5),
         ou=lambda: {
+            **SMALL_TD3,
             "exploration": callbacks.OrnsteinUhlenbeckNoise(
-                ou_sigma=0.5, ou_base_scale=0.5, random_timesteps=0, final_scale=1.0
-            )
+                ou_sigma=0.3, ou_base_scale=0.5, random_timesteps=0, final_scale=0.3
+            ),
         },
-        plain=dict,
+        plain=lambda: SMALL_TD3,
     ),
     **compared(
-        "sparse",
-        Case(PPO, "MountainCar-v0", 100_000, -160, 20, 5),
-        curiosity=lambda: {"exploration": callbacks.Curiosity()},
-        re3=lambda: {"exploration": callbacks.RE3()},
+        "large-lake",
+        Case(PPO, tasks.large_lake, 100_000, 1, 1, 5),
+        curiosity=lambda: {"exploration": callbacks.Curiosity(eta=0.001)},
+        re3=lambda: {"exploration": callbacks.RE3(beta=0.005, k_nn=3)},
         plain=dict,
     ),
     **compared(
@@ -102,6 +106,12 @@ CASES = {
             "exploration": callbacks.ParameterNoise(random_timesteps=0),
         },
         epsilon_greedy=lambda: {"norm_layer_type": "layer_norm"},
+    ),
+    **compared(
+        "cliffwalk",
+        Case(DQN, tasks.Cliffwalk, 20_000, 1, 1, 5),
+        prioritized=lambda: {**BLIND, "exploration": callbacks.Random(), "replay": replay.PrioritizedReplayBuffer()},
+        uniform=lambda: {**BLIND, "exploration": callbacks.Random()},
     ),
     **compared(
         "bit-flip",
@@ -129,10 +139,7 @@ def run(case, seed):
 
 def finished():
     rows = [json.loads(line) for line in RESULTS.read_text().splitlines()] if RESULTS.exists() else []
-    return {
-        name: sorted((row for row in rows if row["case"] == name), key=lambda row: row["seed"])
-        for name in CASES
-    }
+    return {name: sorted((row for row in rows if row["case"] == name), key=lambda row: row["seed"]) for name in CASES}
 
 
 def report():
@@ -140,16 +147,11 @@ def report():
 
     results = {name: rows for name, rows in finished().items() if rows}
     print("| Case | Steps | Target | Median | Each seed | Backend |\n|---|---|---|---|---|---|")
-    figure, axes = pyplot.subplots(
-        -(-len(results) // 5), 5, figsize=(17, 0.55 * len(results)), layout="constrained"
-    )
+    figure, axes = pyplot.subplots(-(-len(results) // 5), 5, figsize=(17, 0.55 * len(results)), layout="constrained")
     for axis in axes.flat[len(results) :]:
         axis.set_visible(False)
     for axis, (name, rows) in zip(axes.flat, results.items(), strict=False):
-        returns, backends = (
-            [row["return"] for row in rows],
-            ", ".join(sorted({row["backend"] for row in rows})),
-        )
+        returns, backends = ([row["return"] for row in rows], ", ".join(sorted({row["backend"] for row in rows})))
         each = ", ".join(f"{value:.4g}" for value in returns)
         print(
             f"| {name} | {CASES[name].steps:,} | {CASES[name].target:g} | {statistics.median(returns):.4g} | {each} | {backends} |"

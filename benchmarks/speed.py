@@ -18,6 +18,7 @@ import tempfile
 import time
 
 from benchmarks.peers import import_peer
+from benchmarks.tasks import Static
 
 SECONDS = 0.4
 PPO = {"hidden_units": (64, 64), "learning_rate": 3e-4, "normalize_obs": False, "normalize_reward": False}
@@ -31,7 +32,7 @@ WORKLOADS = {
         "DQN",
         "CartPole-v1",
         1,
-        2000,
+        4000,
         {
             **OFF_POLICY,
             "hidden_units": (64, 64),
@@ -54,7 +55,7 @@ WORKLOADS = {
         "PPO",
         "CartPole-v1",
         1,
-        2048,
+        6144,
         {**PPO, "rollout_steps": 2048, "update_epochs": 10, "batch_size": 64},
         {"n_steps": 2048, "n_epochs": 10, "batch_size": 64, "policy_kwargs": {"net_arch": [64, 64]}},
     ),
@@ -62,12 +63,28 @@ WORKLOADS = {
         "PPO",
         "CartPole-v1",
         16,
-        16384,
+        65536,
         {**PPO, "rollout_steps": 2048, "update_epochs": 4, "batch_size": 512},
         {"n_steps": 128, "n_epochs": 4, "batch_size": 512, "policy_kwargs": {"net_arch": [64, 64]}},
     ),
-    "td3": ("TD3", "Pendulum-v1", 1, 200, CRITICS, PEER_CRITICS),
+    "td3": ("TD3", "Pendulum-v1", 1, 240, CRITICS, PEER_CRITICS),
+    "td3x8": (
+        "TD3",
+        "Pendulum-v1",
+        1,
+        240,
+        {**CRITICS, "rollout_steps": 8},
+        {**PEER_CRITICS, "train_freq": 8, "gradient_steps": 8},
+    ),
     "sac": ("SAC", "Pendulum-v1", 1, 200, {**CRITICS, "actor_update_interval": 1}, PEER_CRITICS),
+    "pixels": (
+        "DQN",
+        Static,
+        1,
+        120,
+        {**OFF_POLICY, "rollout_steps": 4, "double": False, "dueling": False, "target_update_steps": 1000},
+        {"policy": "CnnPolicy", "buffer_size": 10_000, "learning_starts": 100, "target_update_interval": 1000},
+    ),
 }
 RUNNERS = ["tensorflow", "jax", "sb3:1", "sb3:all", "sbx:1", "sbx:all"]
 
@@ -86,7 +103,7 @@ def prepare(runner, workload, folder):
     import gymnasium as gym
 
     algorithm, env, num_envs, steps, ours, theirs = WORKLOADS["ppo1" if workload == "act" else workload]
-    observation = gym.make(env).reset(seed=0)[0]
+    observation = gym.make("CartPole-v1").reset(seed=0)[0]
     if ":" not in runner:
         import kerasrl
 
@@ -99,7 +116,9 @@ def prepare(runner, workload, folder):
         from stable_baselines3.common.env_util import make_vec_env
 
         torch.set_num_threads(len(os.sched_getaffinity(0)))
-        model = getattr(library, algorithm)("MlpPolicy", make_vec_env(env, num_envs), seed=0, **theirs)
+        model = getattr(library, algorithm)(
+            env=make_vec_env(env, num_envs), seed=0, **{"policy": "MlpPolicy", **theirs}
+        )
         train = functools.partial(model.learn, steps, reset_num_timesteps=False)
         act = functools.partial(model.predict, observation, deterministic=True)
     train()
@@ -126,7 +145,7 @@ def ask(process, workload):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "act"])
+    parser.add_argument("workloads", nargs="*", default=["dqn", "ppo1", "ppo16", "td3", "td3x8", "sac", "act"])
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--serve", choices=RUNNERS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -141,9 +160,7 @@ def main():
             processes[runner] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
         print("| Workload | SB3 | SBX | TensorFlow | JAX |\n|---|---|---|---|---|")
         for name in arguments.workloads:
-            rounds = [
-                {runner: ask(processes[runner], name) for runner in RUNNERS} for _ in range(arguments.rounds)
-            ]
+            rounds = [{runner: ask(processes[runner], name) for runner in RUNNERS} for _ in range(arguments.rounds)]
             median = {runner: statistics.median(each[runner] for each in rounds) for runner in RUNNERS}
             fastest = max(RUNNERS[2:], key=median.get)
             cells = [f"{max(median[f'{peer}:1'], median[f'{peer}:all']):,.0f}" for peer in ("sb3", "sbx")]

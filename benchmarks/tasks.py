@@ -12,6 +12,12 @@ def hidden_velocities():
     return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], space)
 
 
+def large_lake(side=14, steps=36):
+    """A FrozenLake with firm ice and no holes. Its far corner, which alone pays, takes 26 of the 36 steps allowed."""
+    rows = ["S" + "F" * (side - 1), *["F" * side] * (side - 2), "F" * (side - 1) + "G"]
+    return gym.make("FrozenLake-v1", desc=rows, is_slippery=False, max_episode_steps=steps)
+
+
 class Catch(gym.Env):
     """A ball falls down a 10×10 picture, and a paddle must be under it. The best return is 1; chance gets −0.8."""
 
@@ -49,10 +55,7 @@ class Chain(gym.Env):
 
     def step(self, action):
         reward = {(0, 0): 0.001, (self.length - 1, 1): 1.0}.get((self.place, int(action)), 0.0)
-        self.place, self.steps = (
-            min(self.length - 1, max(0, self.place + 2 * int(action) - 1)),
-            self.steps + 1,
-        )
+        self.place, self.steps = (min(self.length - 1, max(0, self.place + 2 * int(action) - 1)), self.steps + 1)
         return self.thermometer(), reward, False, self.steps == self.length + 8, {}
 
     def thermometer(self):
@@ -109,3 +112,19 @@ class Cliffwalk(gym.Env):
         right, last = action == self.place % 2, self.place == self.observation_space.n - 1
         self.place += right and not last
         return self.place, float(right and last), last or not right, False, {}
+
+
+class Static(gym.Env):
+    """Stacks of Atari-sized noise that cost next to nothing to make, so that timing shows the learner."""
+
+    observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frames, self.steps = self.np_random.integers(256, size=(104, 84, 84), dtype=np.uint8), 0
+        return self.frames[:4], {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.frames[self.steps : self.steps + 4], float(action == 0), self.steps == 100, False, {}

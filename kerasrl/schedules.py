@@ -53,9 +53,7 @@ class PolynomialSchedule(Schedule):
         power: The exponent.
     """
 
-    def __init__(
-        self, schedule_timesteps: int, final_p: float, initial_p: float = 1.0, power: float = 2.0
-    ) -> None:
+    def __init__(self, schedule_timesteps: int, final_p: float, initial_p: float = 1.0, power: float = 2.0) -> None:
         self.schedule_timesteps = checks.positive("schedule_timesteps", schedule_timesteps)
         self.final_p = checks.finite("final_p", final_p)
         self.initial_p = checks.finite("initial_p", initial_p)
@@ -106,9 +104,7 @@ class PiecewiseSchedule(Schedule):
     ) -> None:
         self.endpoints = [(float(time), float(value)) for time, value in endpoints]
         if not self.endpoints or any(a[0] > b[0] for a, b in itertools.pairwise(self.endpoints)):
-            raise ValueError(
-                f"endpoints must be (timestep, value) pairs in order of time, not {endpoints!r}."
-            )
+            raise ValueError(f"endpoints must be (timestep, value) pairs in order of time, not {endpoints!r}.")
         self.interpolation = interpolation
         self.outside_value = outside_value
 
@@ -128,11 +124,7 @@ class PiecewiseSchedule(Schedule):
             return self.endpoints[-1 if index else 0][1] if self.outside_value is None else self.outside_value
         (start, left), (end, right) = self.endpoints[index - 1 : index + 1]
         fraction = (t - start) / (end - start)
-        return (
-            self.interpolation(left, right, fraction)
-            if self.interpolation
-            else left + fraction * (right - left)
-        )
+        return self.interpolation(left, right, fraction) if self.interpolation else left + fraction * (right - left)
 
 
 Rate = float | Schedule
@@ -147,9 +139,7 @@ def value_at(rate: Rate, timestep: int) -> float:
 def or_schedule(check: checks.Check) -> checks.Check:
     """Widens the check of a number to schedules that start with such a number."""
     return checks.Check(
-        f"{check.expects}, or a kerasrl.schedules object",
-        lambda rate: check.accepts(value_at(rate, 0)),
-        Schedule,
+        f"{check.expects}, or a kerasrl.schedules object", lambda rate: check.accepts(value_at(rate, 0)), Schedule
     )
 
 

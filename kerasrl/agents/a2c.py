@@ -25,6 +25,7 @@ class A2C(PPO, without=("batch_size", "update_epochs", "clip_ratio", "target_kl"
 
     policy_class: type[Policy] = setting(default=A2CPolicy)
     learning_rate: Rate = setting(default=1e-3)
+    entropy_coef: Rate = setting(default=0.0)
 
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import keras
 
-from kerasrl.agents.agent import ON_POLICY_SETTINGS, Agent, a_network
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network
 from kerasrl.agents.settings import Chosen, setting
 from kerasrl.schedules import Rate
 from kerasrl.utils.checks import text, whole, widths
@@ -26,18 +27,10 @@ class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
     critic_hidden_units: tuple[int, ...] = setting(
         default=None, check=widths, doc="The critics' widths. The default is hidden_units."
     )
-    num_critics: int = setting(
-        default=2, check=whole(1, 100), doc="The number of critics. Targets use the lowest."
-    )
-    actor_update_interval: int = setting(
-        default=2, check=whole(1), doc="Critic updates per update of the actor."
-    )
-    policy_obs_key: str = setting(
-        default="", check=text, doc="The actor reads only this entry of a Dict observation."
-    )
-    value_obs_key: str = setting(
-        default="", check=text, doc="The critics read only this entry of a Dict observation."
-    )
+    num_critics: int = setting(default=2, check=whole(1, 100), doc="The number of critics. Targets use the lowest.")
+    actor_update_interval: int = setting(default=2, check=whole(1), doc="Critic updates per update of the actor.")
+    policy_obs_key: str = setting(default="", check=text, doc="The actor reads only this entry of a Dict observation.")
+    value_obs_key: str = setting(default="", check=text, doc="The critics read only this entry of a Dict observation.")
 
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:

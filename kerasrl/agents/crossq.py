@@ -42,9 +42,7 @@ class CrossQPolicy(SACPolicy):
         obs = nest.apply(
             lambda *pair: ops.concatenate(pair), self.critic_inputs(batch), self.critic_inputs(batch, "next_")
         )
-        both = self.q_values(
-            self.critics, obs, ops.concatenate([batch["actions"], next_actions]), training=True
-        )
+        both = self.q_values(self.critics, obs, ops.concatenate([batch["actions"], next_actions]), training=True)
         q, next_q = ops.split(both[..., 0], 2, axis=1)
         next_value = ops.min(next_q, axis=0) - self.temperature * logp
         return self.squared_td_loss(batch, q, batch["rewards"] + batch["discounts"] * next_value)

@@ -6,7 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from kerasrl.agents.agent import ON_POLICY_SETTINGS, Agent, a_network, has_images
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network, has_images
 from kerasrl.agents.settings import Chosen, setting
 from kerasrl.callbacks import EpsilonGreedy, Exploration
 from kerasrl.policies import Categorical, Policy, networks
@@ -93,9 +94,7 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
     double: bool = setting(
         default=True, check=flag, doc="The online network picks the next action (van Hasselt et al., 2016)."
     )
-    dueling: bool = setting(
-        default=True, check=flag, doc="Learn a state value and advantages (Wang et al., 2016)."
-    )
+    dueling: bool = setting(default=True, check=flag, doc="Learn a state value and advantages (Wang et al., 2016).")
     num_quantiles: int | None = setting(
         default=None,
         check=whole(1),
@@ -125,13 +124,7 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
         chosen.refuse_together("tau", ["target_update_steps"])
         chosen.refuse_together(
             "model",
-            [
-                "encoder",
-                "hidden_units",
-                "activation",
-                "norm_layer_type",
-                *["dueling"] * chosen.values["dueling"],
-            ],
+            ["encoder", "hidden_units", "activation", "norm_layer_type", *["dueling"] * chosen.values["dueling"]],
         )
 
     def default_exploration(self) -> Exploration:

@@ -21,13 +21,14 @@ class TrainingRun:
     def __init__(self, agent: Any, callbacks: list[keras.callbacks.Callback], params: dict[str, Any]) -> None:
         self.agent, self.policy, self.trainer, self.params = agent, agent.policy, agent.trainer, params
         self.hooks = Hooks(callbacks)
-        self.phase = 0
-        self.totals: dict[str, float] = collections.defaultdict(float)
+        self.phase, self.origin = 0, agent.timestep  # A restored run keeps the beat of its epochs.
+        self.totals: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0])
         self.validation: tuple[Envs, int] | None = None
 
     def run(self, envs: Envs, make_collector: Any) -> None:
         """Trains. On an exception it calls `on_train_abort` in place of `on_train_end`."""
         self.agent.stop_training = False
+        self.params["callbacks"] = self.hooks.callbacks
         for callback in self.hooks.callbacks:
             callback.set_model(self.agent)
             callback.set_params(self.params)
@@ -38,10 +39,7 @@ class TrainingRun:
             # A user's hook may assign weights, and the host actor works on a copy of them.
             self.refreshes = any(not _is_ours(hook) for hook in (*hooks.batch_begin, *hooks.batch_end))
             logs = {}
-            with (
-                watching_signals(),
-                make_collector(envs, self.policy, hooks, self.trainer.rollout) as self.collector,
-            ):
+            with watching_signals(), make_collector(envs, self.policy, hooks, self.trainer.rollout) as self.collector:
                 self._start(envs)
                 while self.policy.global_timestep < self.params["end_step"] and not self.agent.stop_training:
                     logs = self._epoch()
@@ -69,7 +67,6 @@ class TrainingRun:
         self.phase, self.learning_seconds = 0, 0.0
         self.totals.clear()
         first_step, began, length = clock.timestep, time.perf_counter(), self.params["steps"]
-        self.origin = getattr(self, "origin", first_step)
         end = min(self.params["end_step"], first_step + length - (first_step - self.origin) % length)
         while clock.timestep < end and not self._stopped():
             self.collector.collect(min(end, trainer.next_phase_at()), self._stopped)
@@ -101,7 +98,9 @@ class TrainingRun:
             with uninterrupted:
                 logs = self.trainer.learn()
             for name, value in logs.items():
-                self.totals[name] += value
+                total = self.totals[name]
+                total[0] += value
+                total[1] += 1
             logs["timestep"] = timestep
             for hook in self.hooks.batch_end:
                 hook(self.phase, logs)
@@ -112,15 +111,15 @@ class TrainingRun:
 
     def _epoch_logs(self, steps: int, seconds: float) -> dict[str, Any]:
         trainer = self.trainer
-        if self.totals:
-            trainer.statistics |= {name: total / self.phase for name, total in self.totals.items()}
-        elif not trainer.statistics:
-            trainer.statistics = trainer.rehearse()
+        trainer.statistics |= {name: total / count for name, (total, count) in self.totals.items()}
+        if self.policy.num_grad_updates < max(objective.every for objective in self.policy.learner.objectives):
+            trainer.statistics = trainer.rehearse() | trainer.statistics  # Some loss has not run yet.
         spent = {**self.collector.seconds, "learning": self.learning_seconds}
         self.collector.seconds = dict.fromkeys(self.collector.seconds, 0.0)
         return {
             **self._own_logs(max(steps, 1) / seconds, {name: part / seconds for name, part in spent.items()}),
             **trainer.statistics,
+            **self.collector.statistics,
             **self._validate(),
         }
 
@@ -143,7 +142,9 @@ class TrainingRun:
         results = dict.fromkeys(("episode_return", "episode_return_std", "episode_length"), -math.inf)
         if really:
             envs, episodes = self.validation
+            training_env, self.agent.env = self.agent.env, envs.source
             played = play(envs, self.policy, twins, episodes, self.agent.evaluation_seed, None)
+            self.agent.env = training_env
             results = {name: played[name] for name in results}
         return {f"val_{name}": value for name, value in (results | twins.statistics()).items()}
 

@@ -26,16 +26,12 @@ def prepare(callbacks: Sequence[Any], policy: Any, log_names: Callable[[bool], C
     for callback in callbacks:
         name = type(callback).__name__
         if isinstance(callback, _SET_LEARNING_RATE) and isinstance(policy.config["learning_rate"], Schedule):
-            raise ValueError(
-                f"Both {name} and the schedule given as learning_rate would set the rate. Keep one."
-            )
+            raise ValueError(f"Both {name} and the schedule given as learning_rate would set the rate. Keep one.")
         if monitor := _monitor_of(callback):
             if keys_are_known and monitor not in log_names(False):
                 require_logged(callback, log_names(True))
             if getattr(callback, "save_freq", "epoch") != "epoch":
-                raise ValueError(
-                    f"{name} can compare {monitor!r} only between epochs. Set save_freq='epoch'."
-                )
+                raise ValueError(f"{name} can compare {monitor!r} only between epochs. Set save_freq='epoch'.")
             if callback.mode == "auto" and monitor.removeprefix("val_") != "loss":
                 if not monitor.endswith(("episode_return", "loss")):
                     raise ValueError(
@@ -46,9 +42,7 @@ def prepare(callbacks: Sequence[Any], policy: Any, log_names: Callable[[bool], C
         if (is_users or isinstance(callback, keras.callbacks.LambdaCallback)) and overrides(
             callback, keras.callbacks.Callback, "on_epoch_end"
         ):
-            keys_are_known = (
-                False  # It may add keys, so the callbacks after it are checked as the epoch ends.
-            )
+            keys_are_known = False  # It may add keys, so the callbacks after it are checked as the epoch ends.
 
 
 def require_logged(callback: Any, names: Collection[str]) -> None:
@@ -58,9 +52,7 @@ def require_logged(callback: Any, names: Collection[str]) -> None:
         close = difflib.get_close_matches(monitor, names, 1)
         hint = f"Did you mean {close[0]!r}?" if close else ""
         if monitor.startswith("val_") and "val_episode_return" not in names:
-            hint = (
-                "Pass validation_env to fit, and monitor 'val_episode_return'; or monitor 'episode_return'."
-            )
+            hint = "Pass validation_env to fit, and monitor 'val_episode_return'; or monitor 'episode_return'."
         raise ValueError(
             f"{type(callback).__name__} monitors {monitor!r}, which is not logged. {hint} Logged: {sorted(names)}"
         )

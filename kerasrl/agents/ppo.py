@@ -6,11 +6,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from kerasrl.agents.agent import REPLAY_SETTINGS, Agent, has_images
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.base import REPLAY_SETTINGS, has_images
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy, networks
 from kerasrl.policies.memory import Memory
 from kerasrl.schedules import Rate, or_schedule
+from kerasrl.spaces import ActionCodec
 from kerasrl.utils import explained_variance
 from kerasrl.utils.checks import non_negative, one_of, positive, whole
 from kerasrl.utils.configurable import register
@@ -25,9 +27,7 @@ class PPOPolicy(Policy):
 
     def make_model(self) -> keras.Model:
         config, obs = self.config, self.symbolic_observations()
-        self.encoder = keras.Model(
-            obs, networks.features(obs, self.input_space, config["encoder"]), name="encoder"
-        )
+        self.encoder = keras.Model(obs, networks.features(obs, self.input_space, config["encoder"]), name="encoder")
         size = self.encoder.output.shape[-1]
         if config.get("recurrent"):
             self.memory = Memory(config["recurrent"], size, config["memory_units"])
@@ -51,7 +51,8 @@ class PPOPolicy(Policy):
         """The clipped surrogate of each row, with advantages standardised over the minibatch."""
         advantages, clip = batch["advantages"], self.coefficient("clip_ratio")
         if advantages.shape[0] != 1:
-            advantages = (advantages - ops.mean(advantages)) / (ops.std(advantages) + 1e-8)
+            advantages = advantages - self.devices.mean(ops.mean(advantages))
+            advantages = advantages / (ops.sqrt(self.devices.mean(ops.mean(ops.square(advantages)))) + 1e-8)
         log_ratio = logp - batch["action_logp"]
         ratio = ops.exp(log_ratio)
         losses = -ops.minimum(ratio * advantages, ops.clip(ratio, 1 - clip, 1 + clip) * advantages)
@@ -70,11 +71,7 @@ class PPOPolicy(Policy):
         }
         loss = terms["policy_loss"] + self.coefficient("value_coef") * terms["value_loss"]
         loss -= self.coefficient("entropy_coef") * terms["entropy"]
-        return loss, {
-            **terms,
-            **statistics,
-            "explained_variance": explained_variance(batch["value_targets"], values),
-        }
+        return loss, {**terms, **statistics, "explained_variance": explained_variance(batch["value_targets"], values)}
 
 
 @register
@@ -82,29 +79,23 @@ class PPO(Agent, without=REPLAY_SETTINGS):
     """Proximal policy optimisation, for any action space."""
 
     policy_class: type[Policy] = setting(default=PPOPolicy)
-    learning_rate: Rate = setting(default=1e-3)
+    learning_rate: Rate = setting(default=None)
     batch_size: int = setting(default=128)
     hidden_units: tuple[int, ...] = setting(default=None)
     normalize_obs: bool = setting(default=None)
     normalize_reward: bool = setting(default=True)
     max_grad_norm: Rate | None = setting(default=0.5)
     update_epochs: int = setting(default=None)
-    gae_lambda: Rate = setting(default=0.95)
+    gae_lambda: Rate = setting(default=None)
     clip_ratio: Rate = setting(
-        default=0.2,
-        check=or_schedule(positive),
-        doc="How far an action's probability may move, as a share of itself.",
+        default=0.2, check=or_schedule(positive), doc="How far an action's probability may move, as a share of itself."
     )
-    entropy_coef: Rate = setting(
-        default=0.0, check=or_schedule(non_negative), doc="The weight of the entropy bonus."
-    )
+    entropy_coef: Rate = setting(default=None, check=or_schedule(non_negative), doc="The weight of the entropy bonus.")
     value_coef: Rate = setting(
         default=0.5, check=or_schedule(non_negative), doc="The weight of the critic's squared error."
     )
     target_kl: Rate | None = setting(
-        default=None,
-        check=or_schedule(positive),
-        doc="Ends a phase after a pass whose mean KL divergence is larger.",
+        default=None, check=or_schedule(positive), doc="Ends a phase after a pass whose mean KL divergence is larger."
     )
     recurrent: str | None = setting(
         default=None, check=one_of("lstm", "gru"), doc="Gives the policy memory: lstm or gru."
@@ -116,9 +107,14 @@ class PPO(Agent, without=REPLAY_SETTINGS):
 
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        images = has_images(values["observation_space"])
+        images, codec = has_images(values["observation_space"]), ActionCodec(values["action_space"])
+        # Many continuous dimensions make the probability ratio jumpy, so they get smaller steps on more data.
+        jumpy = codec.continuous > 2
         return {
-            "rollout_steps": 1024,
+            "learning_rate": 3e-4 if jumpy else 1e-3,
+            "rollout_steps": 2048 if jumpy else 1024,
+            "gae_lambda": 0.92 if codec.continuous else 0.95,
+            "entropy_coef": 0.0 if codec.continuous else 0.02,
             "update_epochs": 4 if images else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,

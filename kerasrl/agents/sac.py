@@ -38,9 +38,7 @@ class SACPolicy(ActorCriticPolicy):
     def make_objectives(self) -> list[Objective]:
         actor_variables = [*self.actor.trainable_variables, self.log_temperature]
         return [
-            Objective(
-                "critic", self.loss, [v for critic in self.critics for v in critic.trainable_variables]
-            ),
+            Objective("critic", self.loss, [v for critic in self.critics for v in critic.trainable_variables]),
             Objective("actor", self.actor_loss, actor_variables, self.config["actor_update_interval"]),
         ]
 
@@ -53,9 +51,7 @@ class SACPolicy(ActorCriticPolicy):
         """One estimate `[B, outputs]` from all the critics'."""
         return ops.min(q, axis=0)
 
-    def value_and_entropy(
-        self, critics: list[keras.Model], batch: Batch, prefix: str
-    ) -> tuple[Tensor, Tensor]:
+    def value_and_entropy(self, critics: list[keras.Model], batch: Batch, prefix: str) -> tuple[Tensor, Tensor]:
         """The actor's expected Q value and entropy, `[B]`: exact if discrete, and else from one sample."""
         distribution, obs = (
             self.action_distribution(batch, prefix, training=not prefix),
@@ -77,10 +73,7 @@ class SACPolicy(ActorCriticPolicy):
             q = self.q_values(self.critics, obs, batch["actions"], training=True)[..., 0]
         else:
             q = ops.stack(
-                [
-                    pick(each, batch["actions"])
-                    for each in ops.unstack(self.q_values(self.critics, obs, training=True))
-                ]
+                [pick(each, batch["actions"]) for each in ops.unstack(self.q_values(self.critics, obs, training=True))]
             )
         return self.squared_td_loss(
             batch, q, batch["rewards"] + batch["discounts"] * (value + self.temperature * entropy)

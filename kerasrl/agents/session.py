@@ -27,23 +27,17 @@ class ActingSession:
             self.pipelines = policy.connectors.fork()
             self.pipelines.reset(0)
         rewards = None if self.actions is None else np.array([reward])
-        context = StepContext(
-            _ONE_ENV, None, self.actions, rewards, self.state, None, None if mask is None else [mask]
-        )
+        context = StepContext(_ONE_ENV, None, self.actions, rewards, self.state, None, None if mask is None else [mask])
         inputs = self.pipelines.observe([observation], context)
         if exploration is not None:
             policy.acting.refresh()
             for part in exploration.parts():
                 part.before_compute_actions(policy.global_timestep, True)
-        self.actions, _, self.state, _ = policy.acting.act(
-            inputs, exploration, policy.clock.timestep, live=True
-        )
+        self.actions, _, self.state, _ = policy.acting.act(inputs, exploration, policy.clock.timestep, live=True)
         return split_actions(self.pipelines.to_env(self.actions, context), policy.action_space, 1)[0]
 
     def predict(self, observations: Any, mask: Any) -> Any:
-        actions = self.policy.acting.act(batches.inputs_for(self.policy, observations, mask=mask), live=True)[
-            0
-        ]
+        actions = self.policy.acting.act(batches.inputs_for(self.policy, observations, mask=mask), live=True)[0]
         pipelines = self.policy.connectors.fork()
         for row in range(len(actions) if pipelines.stateful else 0):
             pipelines.reset(row)

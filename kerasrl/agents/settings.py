@@ -12,7 +12,7 @@ from kerasrl.utils.checks import Check
 
 @dataclasses.dataclass
 class Setting:
-    """The declaration of a constructor argument, and the descriptor that reads and assigns it."""
+    """The declaration of a constructor argument, and the descriptor that reads it."""
 
     default: Any
     check: Any
@@ -33,9 +33,6 @@ class Setting:
     def __get__(self, agent: Any, owner: type) -> Any:
         return self if agent is None else agent.chosen.values.get(self.name)
 
-    def __set__(self, agent: Any, value: Any) -> None:
-        agent.change_setting(self.name, value)
-
 
 MAY_BE_NONE = ("action_mask_key", "max_grad_norm")
 
@@ -53,14 +50,10 @@ def setting(*, default: Any, check: Check | None = None, doc: str = "") -> Any:
 
 def declare(agent_class: Any, without: Collection[str] = ()) -> None:
     """Collects a class's settings into `declared`, its signature and its docstring."""
-    declared = {
-        name: each for name, each in getattr(agent_class, "declared", {}).items() if name not in without
-    }
+    declared = {name: each for name, each in getattr(agent_class, "declared", {}).items() if name not in without}
     own = {name: each for name, each in vars(agent_class).items() if isinstance(each, Setting)}
     agent_class.declared = declared = declared | own
-    annotations = {
-        k: v for base in reversed(agent_class.__mro__) for k, v in inspect.get_annotations(base).items()
-    }
+    annotations = {k: v for base in reversed(agent_class.__mro__) for k, v in inspect.get_annotations(base).items()}
     agent_class.__signature__ = inspect.Signature(
         [
             inspect.Parameter(
@@ -94,9 +87,7 @@ class Chosen:
     def check(self, name: str, value: Any) -> Any:
         if name not in self.declared:
             close = difflib.get_close_matches(RENAMED.get(name, name), self.declared, 1)
-            hint = (
-                f"Did you mean {close[0]}?" if close else f"help(kerasrl.{self.owner}) lists its arguments."
-            )
+            hint = f"Did you mean {close[0]}?" if close else f"help(kerasrl.{self.owner}) lists its arguments."
             raise TypeError(f"{self.owner} has no argument {name!r}. {hint}")
         return self.declared[name].validate(value)
 

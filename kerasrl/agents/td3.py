@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from kerasrl.agents.actor_critic import ActorCriticAgent
-from kerasrl.agents.agent import a_network
+from kerasrl.agents.base import a_network
 from kerasrl.agents.settings import setting
 from kerasrl.callbacks import Exploration, GaussianNoise
 from kerasrl.policies import ActorCriticPolicy, Deterministic, Objective, Policy
@@ -32,12 +32,8 @@ class TD3Policy(ActorCriticPolicy):
 
     def make_objectives(self) -> list[Objective]:
         return [
-            Objective(
-                "critic", self.loss, [v for critic in self.critics for v in critic.trainable_variables]
-            ),
-            Objective(
-                "actor", self.actor_loss, self.actor.trainable_variables, self.config["actor_update_interval"]
-            ),
+            Objective("critic", self.loss, [v for critic in self.critics for v in critic.trainable_variables]),
+            Objective("actor", self.actor_loss, self.actor.trainable_variables, self.config["actor_update_interval"]),
         ]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
@@ -45,13 +41,8 @@ class TD3Policy(ActorCriticPolicy):
 
     def td_targets(self, batch: Batch) -> Tensor:
         """r + γⁿ · min Q′(s′, a′), where a′ is the target actor's action with clipped noise."""
-        actions, limit = (
-            self.target_actor(self.actor_inputs(batch, "next_")),
-            self.coefficient("clip_policy_noise"),
-        )
-        noise = self.coefficient("policy_noise") * keras.random.normal(
-            ops.shape(actions), seed=self.seed_generator
-        )
+        actions, limit = (self.target_actor(self.actor_inputs(batch, "next_")), self.coefficient("clip_policy_noise"))
+        noise = self.coefficient("policy_noise") * keras.random.normal(ops.shape(actions), seed=self.seed_generator)
         actions = ops.clip(actions + ops.clip(noise, -limit, limit), -1.0, 1.0)
         next_q = self.q_values(self.target_critics, self.critic_inputs(batch, "next_"), actions)[..., 0]
         return ops.stop_gradient(batch["rewards"] + batch["discounts"] * ops.min(next_q, axis=0))
@@ -74,17 +65,13 @@ class TD3(ActorCriticAgent):
 
     policy_class: type[Policy] = setting(default=TD3Policy)
     actor: keras.Model | None = setting(
-        default=None,
-        check=a_network,
-        doc="Your whole actor, from observations to actions in the env's units.",
+        default=None, check=a_network, doc="Your whole actor, from observations to actions in the env's units."
     )
     critics_in_actor_loss: str = setting(
         default="first", check=one_of("first", "min"), doc="The actor follows the first critic, or the min."
     )
     policy_noise: Rate = setting(
-        default=0.2,
-        check=or_schedule(non_negative),
-        doc="The deviation of the noise on target actions, which span ±1.",
+        default=0.2, check=or_schedule(non_negative), doc="The deviation of the noise on target actions, which span ±1."
     )
     clip_policy_noise: Rate = setting(
         default=0.5, check=or_schedule(non_negative), doc="The largest size of that noise."

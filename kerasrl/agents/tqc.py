@@ -24,20 +24,13 @@ class TQCPolicy(SACPolicy):
         return ops.mean(q, axis=(0, 2))[:, None]
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        count, each, dropped = (
-            self.config[name] for name in ("num_critics", "num_quantiles", "dropped_quantiles")
-        )
-        actions, logp = self.action_distribution(batch, "next_", training=False).sample_with_logp(
-            self.seed_generator
-        )
+        count, each, dropped = (self.config[name] for name in ("num_critics", "num_quantiles", "dropped_quantiles"))
+        actions, logp = self.action_distribution(batch, "next_", training=False).sample_with_logp(self.seed_generator)
         pooled = ops.concatenate(
-            ops.unstack(self.q_values(self.target_critics, self.critic_inputs(batch, "next_"), actions)),
-            axis=1,
+            ops.unstack(self.q_values(self.target_critics, self.critic_inputs(batch, "next_"), actions)), axis=1
         )
         kept = ops.sort(ops.stop_gradient(pooled), axis=1)[:, : count * (each - dropped)]
-        targets = batch["rewards"][:, None] + batch["discounts"][:, None] * (
-            kept - self.temperature * logp[:, None]
-        )
+        targets = batch["rewards"][:, None] + batch["discounts"][:, None] * (kept - self.temperature * logp[:, None])
         quantiles = self.q_values(self.critics, self.critic_inputs(batch), batch["actions"], training=True)
         errors = ops.mean(quantile_huber_loss(quantiles, ops.stop_gradient(targets)), axis=0)
         loss = ops.mean(batch["weights"] * errors)

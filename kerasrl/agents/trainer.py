@@ -13,7 +13,7 @@ from kerasrl.rollout.rows import Rollout, by_trajectory, trajectories
 from kerasrl.utils import generalized_advantages, nest
 from kerasrl.utils.configurable import overrides
 from kerasrl.utils.nest import Batch
-from kerasrl.utils.training import minibatch_rows, warn_if_infinite_kl_divergence
+from kerasrl.utils.training import combine_results, minibatch_rows, warn_if_infinite_kl_divergence
 
 
 class RecentEpisodes(collections.deque[tuple[float, int]]):
@@ -87,9 +87,7 @@ class Trainer:
                     for name, column in trajectory.items()
                     if {x.shape[:1] for x in nest.flatten(column)} != {(count,)}
                 ]:
-                    raise ValueError(
-                        f"{hook.__qualname__} must keep all {count} rows in the columns {wrong}."
-                    )
+                    raise ValueError(f"{hook.__qualname__} must keep all {count} rows in the columns {wrong}.")
             results.append(trajectory)
         return nest.concatenate(results), last
 
@@ -98,9 +96,7 @@ class Trainer:
             return
         gamma, running, returns = self.policy.current("gamma"), self.discounted_returns, []
         ended = rows["terminated"] | rows["truncated"]
-        for env, reward, last in zip(
-            rows["env_index"].tolist(), rows["rewards"].tolist(), ended.tolist(), strict=True
-        ):
+        for env, reward, last in zip(rows["env_index"].tolist(), rows["rewards"].tolist(), ended.tolist(), strict=True):
             returns.append(total := gamma * running.get(env, 0.0) + reward)
             running[env] = 0.0 if last else total
         self.policy.reward_normalizer.update(np.array(returns))
@@ -160,9 +156,7 @@ class OnPolicyTrainer(Trainer):
         # The number of rows varies by less than the number of envs. One padded size means one compilation.
         padded = max(count, phases * config["rollout_steps"] + self.num_envs - 1)
         if not {"advantages", "value_targets"} <= batch.keys():
-            values, next_values = (
-                each[:count] for each in policy.compute_values(nest.pad_rows(batch, padded))
-            )
+            values, next_values = (each[:count] for each in policy.compute_values(nest.pad_rows(batch, padded)))
             estimates = generalized_advantages(
                 batch["rewards"], batch["discounts"], values, next_values, last, policy.current("gae_lambda")
             )
@@ -178,11 +172,7 @@ class OnPolicyTrainer(Trainer):
             warn_if_infinite_kl_divergence(policy, results.get("kl", 0.0))
             if limit is not None and results.get("kl", 0.0) > policy.current("target_kl"):
                 break
-        return {
-            name: sum(each[name] for each in history) / len(history)
-            for name in results
-            if not np.ndim(results[name])
-        }
+        return _scalars(combine_results(history))
 
 
 class OffPolicyTrainer(Trainer):
@@ -231,7 +221,7 @@ class OffPolicyTrainer(Trainer):
         self.latest_batch = batch = self.policy.scale_rewards(batch)
         results = self.policy.learner.learn(batch, updates)
         self.replay.update_priorities(slots, results.get("td_error"))
-        return {name: value for name, value in results.items() if type(value) is float}
+        return _scalars(results)
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
         updates = self.phases_per_call * self.config["updates_per_rollout"]
@@ -242,4 +232,8 @@ class OffPolicyTrainer(Trainer):
             self.policy.scale_rewards(nest.pad_rows(rows, size)), self.policy.current("gamma")
         )
         results = self.policy.learner.rehearse(batch, updates)
-        return {name: value for name, value in results.items() if type(value) is float}
+        return _scalars(results)
+
+
+def _scalars(results: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in results.items() if type(value) is float}

@@ -20,4 +20,5 @@ loop = _module.loop
 compile_function = _module.compile_function
 stock_train_step = _module.stock_train_step
 read = _module.read
+current_devices = _module.current_devices
 gpu_devices = _module.gpu_devices

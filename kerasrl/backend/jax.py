@@ -11,6 +11,8 @@ import jax
 import keras
 import numpy as np
 
+from kerasrl.backend.devices import Devices
+
 Variables = Sequence[keras.Variable]
 
 
@@ -116,3 +118,18 @@ def read(variable: keras.Variable) -> np.ndarray:
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [str(device) for device in jax.devices() if device.platform == "gpu"]
+
+
+class _Sharded(Devices):
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+
+    def run(self, step: Callable[[Any], Any], batch: Any) -> Any:
+        layout = self.distribution.get_data_layout
+        return step(jax.tree.map(lambda x: keras.distribution.distribute_tensor(x, layout(x.shape)), batch))
+
+
+def current_devices() -> Devices:
+    """Those of the present `keras.distribution`."""
+    distribution = keras.distribution.distribution()
+    return Devices() if distribution is None else _Sharded(distribution)

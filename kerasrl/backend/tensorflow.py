@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.backend.devices import Devices
+
 Variables = Sequence[keras.Variable]
 
 
@@ -71,3 +73,30 @@ def read(variable: keras.Variable) -> np.ndarray:
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [device.name for device in tf.config.list_logical_devices("GPU")]
+
+
+class _Mirrored(Devices):
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self.strategy, self.copies = strategy, strategy.num_replicas_in_sync
+
+    def run(self, step: Callable[[Any], Any], batch: Any) -> Any:
+        if (rows := tf.nest.flatten(batch)[0].shape[0]) % self.copies:
+            raise ValueError(f"{self.copies} devices cannot share {rows} rows evenly. Change batch_size.")
+
+        def share(context: Any) -> Any:
+            return tf.nest.map_structure(lambda x: tf.split(x, self.copies)[context.replica_id_in_sync_group], batch)
+
+        results = self.strategy.run(step, (self.strategy.experimental_distribute_values_from_function(share),))
+        return self.strategy.experimental_local_results(results)[0]
+
+    def mean(self, value: Any) -> Any:
+        return tf.distribute.get_replica_context().all_reduce("MEAN", tf.cast(value, tf.float32))
+
+    def join(self, rows: Any) -> Any:
+        return tf.distribute.get_replica_context().all_gather(rows, axis=0)
+
+
+def current_devices() -> Devices:
+    """Those of the `tf.distribute` strategy in whose scope this is called."""
+    strategy = tf.distribute.get_strategy()
+    return _Mirrored(strategy) if strategy.num_replicas_in_sync > 1 else Devices()

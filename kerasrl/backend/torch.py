@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import torch
 
+from kerasrl.backend.devices import Devices
+
 Variables = Sequence[keras.Variable]
 
 
@@ -60,3 +62,6 @@ def read(variable: keras.Variable) -> np.ndarray:
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
+current_devices = Devices

@@ -10,6 +10,7 @@ from kerasrl.callbacks.exploration.re3 import RE3
 from kerasrl.callbacks.exploration.sampling import EpsilonGreedy, Random, StochasticSampling
 from kerasrl.callbacks.info import InfoLogger
 from kerasrl.callbacks.tensorboard import TensorBoard
+from kerasrl.callbacks.video import Video
 
 __all__ = [
     "RE3",
@@ -25,4 +26,5 @@ __all__ = [
     "Random",
     "StochasticSampling",
     "TensorBoard",
+    "Video",
 ]

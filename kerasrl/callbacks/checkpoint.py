@@ -30,9 +30,7 @@ class Checkpoint(Callback):
         mode: Whether its "max" or its "min" is best.
     """
 
-    def __init__(
-        self, directory: str | os.PathLike[str], monitor: str | None = None, mode: str = "max"
-    ) -> None:
+    def __init__(self, directory: str | os.PathLike[str], monitor: str | None = None, mode: str = "max") -> None:
         super().__init__()
         self.directory, self.monitor = Path(directory).expanduser(), monitor
         self.latest_path, self.best_path = self.directory / "latest.keras", self.directory / "best.keras"
@@ -42,9 +40,7 @@ class Checkpoint(Callback):
         self.former_handler: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.ranked_by = self.monitor or (
-            "val_episode_return" if self.params["validation"] else "episode_return"
-        )
+        self.ranked_by = self.monitor or ("val_episode_return" if self.params["validation"] else "episode_return")
         for scratch in self.directory.glob(SCRATCH_PREFIX + "*"):  # Left by a process killed in mid-save.
             shutil.rmtree(scratch)
         if self.latest_path.exists():
@@ -81,10 +77,7 @@ class Checkpoint(Callback):
     def on_train_abort(self, error: BaseException) -> None:
         try:
             # If restoring failed, `saved_at` is None, and a fresh agent must not replace the file.
-            if isinstance(error, KeyboardInterrupt | SystemExit) and self.saved_at not in (
-                None,
-                self.model.timestep,
-            ):
+            if isinstance(error, KeyboardInterrupt | SystemExit) and self.saved_at not in (None, self.model.timestep):
                 self._save_latest()
         finally:
             self.on_train_end()

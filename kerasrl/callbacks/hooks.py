@@ -16,9 +16,7 @@ def as_list(callbacks: Any) -> list[keras.callbacks.Callback]:
     callbacks = [] if callbacks is None else keras.tree.flatten(callbacks)
     for callback in callbacks:
         if not isinstance(callback, keras.callbacks.Callback):
-            raise TypeError(
-                f"callbacks must hold instances of keras.callbacks.Callback, but one is {callback!r}."
-            )
+            raise TypeError(f"callbacks must hold instances of keras.callbacks.Callback, but one is {callback!r}.")
     return callbacks
 
 

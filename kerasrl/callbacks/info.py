@@ -32,9 +32,7 @@ class InfoLogger(Callback):
         )
         for key, reduction in self.keys.items():
             checks.one_of("last", "sum", "mean")(f"keys[{key!r}]", reduction)
-        self.episodes: dict[str, collections.deque[float]] = {
-            key: collections.deque(maxlen=100) for key in self.keys
-        }
+        self.episodes: dict[str, collections.deque[float]] = {key: collections.deque(maxlen=100) for key in self.keys}
         self.running: dict[int, dict[str, list[float]]] = {}
 
     def on_episode_start(self, env_index: int, logs: dict[str, Any]) -> None:
@@ -46,23 +44,18 @@ class InfoLogger(Callback):
                 if info.get(key) is not None:
                     value = np.asarray(info[key])
                     if value.size != 1 or value.dtype.kind not in "fiub":
-                        raise ValueError(
-                            f"InfoLogger needs info[{key!r}] to be one number, not {info[key]!r}."
-                        )
+                        raise ValueError(f"InfoLogger needs info[{key!r}] to be one number, not {info[key]!r}.")
                     values.append(float(value.item()))
 
     def on_episode_end(self, env_index: int, logs: dict[str, Any]) -> None:
         for key, values in self.running[env_index].items():
             if values or self.keys[key] == "sum":
-                reduce = {"last": lambda values: values[-1], "sum": math.fsum, "mean": statistics.fmean}[
-                    self.keys[key]
-                ]
+                reduce = {"last": lambda values: values[-1], "sum": math.fsum, "mean": statistics.fmean}[self.keys[key]]
                 self.episodes[key].append(reduce(values))
 
     def statistics(self) -> dict[str, float]:
         return {
-            f"info_{key}": sum(values) / len(values) if values else -math.inf
-            for key, values in self.episodes.items()
+            f"info_{key}": sum(values) / len(values) if values else -math.inf for key, values in self.episodes.items()
         }
 
     def validation_twin(self) -> "InfoLogger":

@@ -35,10 +35,7 @@ class Progress(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         agent, device = self.model, (backend.gpu_devices() or ["CPU"])[0]
         where = f", logs in {agent.log_dir}" if self.params["log_dir"] else ""
-        print(
-            f"{type(agent).__name__} on {self.params['env_name']} with {backend.NAME} on {device}{where}",
-            flush=True,
-        )
+        print(f"{type(agent).__name__} on {self.params['env_name']} with {backend.NAME} on {device}{where}", flush=True)
         self.clock, self.episodes = agent.policy.clock, agent.trainer.episodes
         if self.verbose == 1:
             self.bar = tqdm(

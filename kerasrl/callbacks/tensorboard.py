@@ -35,9 +35,7 @@ class TensorBoard(Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self.params["log_dir"]:
-            raise ValueError(
-                "The TensorBoard callback writes to the log_dir of fit, which is None. Give it one."
-            )
+            raise ValueError("The TensorBoard callback writes to the log_dir of fit, which is None. Give it one.")
         folder = Path(self.model.log_dir)
         folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard reads a run's files in the order of their names.
@@ -65,28 +63,19 @@ class TensorBoard(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         explored = {name for part in self.model.exploration.parts() for name in part.statistics()}
-        scalars = {
-            name: value for name, value in logs.items() if checks.is_number(value) and value != -math.inf
-        }
+        scalars = {name: value for name, value in logs.items() if checks.is_number(value) and value != -math.inf}
         del scalars["timestep"]
-        values = [
-            Summary.Value(tag=_tag(name, explored), simple_value=value) for name, value in scalars.items()
-        ]
+        values = [Summary.Value(tag=_tag(name, explored), simple_value=value) for name, value in scalars.items()]
         self.write(values + self._histograms() if self.histograms else values)
 
     def _histograms(self) -> list[Summary.Value]:
         policy, batch = self.model.policy, self.model.trainer.latest_batch
-        arrays = {
-            f"weights/{i}_{weight.path}": weight.numpy()
-            for i, weight in enumerate(policy.trainable_variables)
-        }
+        arrays = {f"weights/{i}_{weight.path}": weight.numpy() for i, weight in enumerate(policy.trainable_variables)}
         if batch is not None:
             rows: Batch = nest.pad_rows(batch, policy.config["batch_size"])
             with preserved(policy.seed_variables):  # Logging must not change what is learned.
                 gradients, _ = policy.compute_gradients(rows)
-            arrays |= {
-                name.replace("weights", "gradients", 1): g for name, g in zip(arrays, gradients, strict=True)
-            }
+            arrays |= {name.replace("weights", "gradients", 1): g for name, g in zip(arrays, gradients, strict=True)}
             actions = nest.flatten(policy.action_codec.decode(batch["actions"]))
             columns = np.concatenate([part.reshape(len(part), -1) for part in actions], axis=1)
             arrays |= {f"actions/{index}": column for index, column in enumerate(columns.T)}

@@ -29,9 +29,7 @@ class Actor:
         self.distribution_class = policy.distribution_class
         self.custom = any(overrides(policy, base, hook) for hook in ACTION_HOOKS)
         self.samples = overrides(policy, base, "action_sampler_fn")
-        self.networks = [
-            n for n in (policy.normalizer, policy.encoder, policy.memory, policy.model) if n is not None
-        ]
+        self.networks = [n for n in (policy.normalizer, policy.encoder, policy.memory, policy.model) if n is not None]
         self.views = tuple(policy.view_requirements)
         self.host = None
         if not (self.custom or policy.run_eagerly):
@@ -45,21 +43,19 @@ class Actor:
         """The weights that `noise` can perturb."""
         return self.host.variables if self.host else self.policy.weights
 
+    @property
+    def shared_variables(self) -> list[keras.Variable]:
+        """What another process needs of this policy in order to act as it does."""
+        return self.policy.weights if self.custom else [v for network in self.networks for v in network.weights]
+
     def refresh(self, flat_weights: np.ndarray | None = None) -> None:
         """Copies the weights for the host, as `assign` sends no notice. Learning returns them as one vector."""
         if self.host:
-            self.weights = (
-                get_values(self.host.variables) if flat_weights is None else self.host.split(flat_weights)
-            )
+            self.weights = get_values(self.host.variables) if flat_weights is None else self.host.split(flat_weights)
             self.on_host = self.host.bind(self.weights)
 
     def forward(
-        self,
-        inputs: Batch,
-        *,
-        explore: bool = False,
-        noise: dict[int, np.ndarray] | None = None,
-        live: bool = False,
+        self, inputs: Batch, *, explore: bool = False, noise: dict[int, np.ndarray] | None = None, live: bool = False
     ) -> tuple[ActionDistribution, Nest, Batch]:
         """The NumPy distribution, the next recurrent state and the hooks' extra columns.
 
@@ -71,9 +67,7 @@ class Actor:
         """
         if self.host:
             if live or noise:
-                weights = (
-                    [backend.read(variable) for variable in self.host.variables] if live else self.weights
-                )
+                weights = [backend.read(variable) for variable in self.host.variables] if live else self.weights
                 run = self.host.bind(
                     [w + noise[i] if i in noise else w for i, w in enumerate(weights)] if noise else weights
                 )

@@ -30,9 +30,7 @@ class ActorCriticPolicy(Policy):
         """Refuses an action space that a tanh cannot cover."""
         codec = self.action_codec
         if codec.choices:
-            raise ValueError(
-                f"This agent needs continuous (Box) actions, not {self.action_space}. Use PPO or DQN."
-            )
+            raise ValueError(f"This agent needs continuous (Box) actions, not {self.action_space}. Use PPO or DQN.")
         for leaf in codec.intervals:
             if not leaf.bounded.all():
                 index = int(np.argmin(leaf.bounded))
@@ -63,9 +61,7 @@ class ActorCriticPolicy(Policy):
 
     def _units(self) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
         intervals = self.action_codec.intervals
-        centre, radius = (
-            np.concatenate([getattr(leaf, name) for leaf in intervals]) for name in ("centre", "radius")
-        )
+        centre, radius = (np.concatenate([getattr(leaf, name) for leaf in intervals]) for name in ("centre", "radius"))
         return centre, radius, intervals[0].shape if len(intervals) == 1 else centre.shape
 
     def make_actor(self, outputs: int, squash: bool = False) -> keras.Model:
@@ -74,12 +70,8 @@ class ActorCriticPolicy(Policy):
         if self.config["policy_obs_key"]:
             self.encoder = Select(self.config["policy_obs_key"])
         if self.config.get("actor") is None:
-            x = networks.mlp(
-                self._features(obs, space, True), self.config["hidden_units"], outputs, self.config
-            )
-            return keras.Model(
-                obs, layers.Activation("tanh", dtype="float32")(x) if squash else x, name="actor"
-            )
+            x = networks.mlp(self._features(obs, space, True), self.config["hidden_units"], outputs, self.config)
+            return keras.Model(obs, layers.Activation("tanh", dtype="float32")(x) if squash else x, name="actor")
         centre, radius, shape = self._units()
         x = networks.call_user_network(self.config["actor"], obs, "actor", [shape, centre.shape])
         gain = np.divide(1, radius, out=np.zeros_like(radius), where=radius > 0)
@@ -131,16 +123,10 @@ class ActorCriticPolicy(Policy):
         """The squared error of `q`, `[critics, B]`, summed over the critics, and its statistics."""
         errors = q - ops.stop_gradient(targets)
         loss = ops.mean(batch["weights"] * ops.sum(ops.square(errors), axis=0))
-        return loss, {
-            "critic_loss": loss,
-            "q_value": ops.mean(q),
-            "td_error": ops.mean(ops.abs(errors), axis=0),
-        }
+        return loss, {"critic_loss": loss, "q_value": ops.mean(q), "td_error": ops.mean(ops.abs(errors), axis=0)}
 
     def importable_networks(self) -> dict[str, Any]:
         critics = list(self.critics)
         if self.config["critic"] is not None:
-            critics = [
-                next(layer for layer in each.layers if isinstance(layer, keras.Model)) for each in critics
-            ]
+            critics = [next(layer for layer in each.layers if isinstance(layer, keras.Model)) for each in critics]
         return {"_actor": self.config.get("actor") or self.model, "_critic": critics}

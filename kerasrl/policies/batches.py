@@ -57,7 +57,7 @@ def inputs_for(
 
 def placeholder_inputs(policy: Any, rows: int) -> Batch:
     """Input columns of the right shapes, for building and rehearsing."""
-    masked = policy.connectors.stages["observation"][0].masked
+    masked = policy.connectors.reader.masked
     mask = np.ones((rows, sum(policy.action_codec.env_choices)), bool) if masked else None
     return _at_episode_start(policy, policy.observation_codec.zeros(rows), mask=mask)
 
@@ -67,25 +67,15 @@ def placeholder_transitions(policy: Any, rows: int) -> Batch:
     inputs = placeholder_inputs(policy, rows)
     actions, _, _, extras = policy.acting.act(inputs)
     zeros, ongoing = np.zeros(rows, np.float32), np.zeros(rows, bool)
-    outcome = {
-        "rewards": zeros,
-        "terminated": ongoing,
-        "truncated": ongoing,
-        "env_index": zeros.astype(np.int32),
-    }
+    outcome = {"rewards": zeros, "terminated": ongoing, "truncated": ongoing, "env_index": zeros.astype(np.int32)}
     following = {f"next_{name}": column for name, column in inputs.items()}
     return {**inputs, **following, **outcome, "action_logp": zeros, **extras, "actions": actions}
 
 
 def input_columns(policy: Any, columns: Batch) -> Batch:
     """Checks that `columns` has every input of the policy, and returns them as arrays."""
-    masked = policy.connectors.stages["observation"][0].masked
-    needed = [
-        "obs",
-        *policy.view_requirements,
-        *["state"] * policy.is_recurrent(),
-        *["action_mask"] * bool(masked),
-    ]
+    masked = policy.connectors.reader.masked
+    needed = ["obs", *policy.view_requirements, *["state"] * policy.is_recurrent(), *["action_mask"] * bool(masked)]
     if missing := [name for name in needed if name not in columns]:
         raise ValueError(f"The policy also needs the columns {missing}. Add them, or use compute_actions.")
     return arrays({name: column for name, column in columns.items() if name != "infos"})
@@ -93,11 +83,7 @@ def input_columns(policy: Any, columns: Batch) -> Batch:
 
 def _array(column: Any) -> Nest:
     if isinstance(column, dict | tuple):
-        return (
-            {k: _array(v) for k, v in column.items()}
-            if isinstance(column, dict)
-            else tuple(map(_array, column))
-        )
+        return {k: _array(v) for k, v in column.items()} if isinstance(column, dict) else tuple(map(_array, column))
     return convert_to_numpy(column if ops.is_tensor(column) else np.asarray(column))
 
 
@@ -133,14 +119,7 @@ def complete(policy: Any, data: Any) -> Batch:
         return ops.cast(column, dtype[:-2] + "32") if dtype in ("float64", "int64") else column
 
     batch = nest.apply(narrow, batch if sample_weight is None else {**batch, "weights": sample_weight})
-    for name in batch.keys() & {
-        "rewards",
-        "discounts",
-        "weights",
-        "advantages",
-        "value_targets",
-        "action_logp",
-    }:
+    for name in batch.keys() & {"rewards", "discounts", "weights", "advantages", "value_targets", "action_logp"}:
         batch[name] = ops.reshape(ops.cast(batch[name], "float32"), [-1])  # [B] minus [B, 1] would broadcast.
     for name in batch.keys() & {"action_mask", "next_action_mask"}:
         batch[name] = ops.cast(batch[name], "bool")
@@ -155,9 +134,7 @@ def complete(policy: Any, data: Any) -> Batch:
 def from_transitions(policy: Any, transitions: Batch) -> Batch:
     """Recorded transitions with observations through the pipeline, and actions in the policy's units."""
     if policy.connectors.fork() is not policy.connectors or policy.is_recurrent():
-        raise ValueError(
-            "A policy with views, memory or its own connectors needs batches from postprocess_trajectory."
-        )
+        raise ValueError("A policy with views, memory or its own connectors needs batches from postprocess_trajectory.")
     batch = {name: column for name, column in transitions.items() if name != "infos"}
     for name in batch.keys() & {"obs", "next_obs"}:
         batch[name] = policy.observation_codec.convert(batch[name])

@@ -84,9 +84,7 @@ class ToArrays(Stateless):
     def __init__(self, observations: ObservationCodec, actions: ActionCodec, mask_key: str | None) -> None:
         self.observations, self.actions = observations, actions
         self.mask_key = mask_key if actions.choices else None
-        self.mask_in_obs = (
-            isinstance(observations.structure, dict) and self.mask_key in observations.structure
-        )
+        self.mask_in_obs = isinstance(observations.structure, dict) and self.mask_key in observations.structure
         self.masked: bool | None = True if self.mask_in_obs else None
 
     def __call__(self, batch: Batch, context: StepContext) -> Batch:
@@ -94,9 +92,7 @@ class ToArrays(Stateless):
         masks = context.mask
         if masks is None and self.mask_in_obs:
             rows = len(context.envs)
-            masks = np.concatenate(
-                [part.reshape(rows, -1) for part in nest.flatten(obs[self.mask_key])], axis=1
-            )
+            masks = np.concatenate([part.reshape(rows, -1) for part in nest.flatten(obs[self.mask_key])], axis=1)
         elif masks is None and self.mask_key and context.infos is not None:
             masks = _info_column(context.infos, self.mask_key, bool(self.masked))
         if masks is not None:
@@ -143,6 +139,7 @@ class Pipelines:
 
     def __init__(self, observation: Sequence[Connector], action: Sequence[Connector]) -> None:
         self.stages = {"observation": list(observation), "action": list(action)}
+        self.reader: Any = observation[0]
         self.timings: dict[tuple[str, int], list[float]] | None = None
         self.stateful = [stage for stage in (*observation, *action) if not isinstance(stage, Stateless)]
 
@@ -184,16 +181,11 @@ class Pipelines:
         return Pipelines(*copy.deepcopy(list(self.stages.values()))) if self.stateful else self
 
     def get_state(self) -> dict[str, list[dict[str, Any]]]:
-        return {
-            name: [copy.deepcopy(stage.get_state()) for stage in stages]
-            for name, stages in self.stages.items()
-        }
+        return {name: [copy.deepcopy(stage.get_state()) for stage in stages] for name, stages in self.stages.items()}
 
     def set_state(self, state: dict[str, list[dict[str, Any]]]) -> None:
         for name, stages in self.stages.items():
             if len(stages) != len(state[name]):
-                raise ValueError(
-                    f"The saved policy has other {name} connectors. Use the class that it was saved from."
-                )
+                raise ValueError(f"The saved policy has other {name} connectors. Use the class that it was saved from.")
             for stage, saved in zip(stages, state[name], strict=True):
                 stage.set_state(copy.deepcopy(saved))

@@ -96,7 +96,9 @@ class Categorical(ActionDistribution):
     def deterministic_sample(self) -> Any:
         if self.xp is np:
             return self.logits.argmax(1).astype(np.int32)
-        return ops.cast(ops.argmax(self.logits, axis=1), "int32")
+        # Keras's argmax uses bit operations on TensorFlow, which ONNX and LiteRT lack.
+        count, best = self.logits.shape[1], ops.max(self.logits, axis=1, keepdims=True)
+        return ops.min(ops.where(self.logits == best, ops.arange(count, dtype="int32"), count - 1), axis=1)
 
     def sample(self, rng: Any) -> Any:
         if self.xp is np:
@@ -206,16 +208,13 @@ class Independent(ActionDistribution):
     def __init__(self, inputs: Any, codec: ActionCodec, mask: Any = None) -> None:
         super().__init__(inputs, codec, mask)
         self.parts: list[ActionDistribution] = [
-            Categorical(inputs[:, block], codec, None if mask is None else mask[:, block])
-            for block in _blocks(codec)
+            Categorical(inputs[:, block], codec, None if mask is None else mask[:, block]) for block in _blocks(codec)
         ]
         if codec.continuous:
             self.parts.append(Gaussian(inputs[:, sum(codec.choices) :], codec))
 
     def _join(self, actions: list[Any]) -> Any:
-        columns = [
-            cast(part if len(part.shape) == 2 else part[:, None], self.codec.dtype) for part in actions
-        ]
+        columns = [cast(part if len(part.shape) == 2 else part[:, None], self.codec.dtype) for part in actions]
         return self.xp.concatenate(columns, axis=1)
 
     def deterministic_sample(self) -> Any:
@@ -226,9 +225,7 @@ class Independent(ActionDistribution):
 
     def logp(self, actions: Any) -> Any:
         return sum(
-            part.logp(
-                cast(actions[:, index], "int32") if isinstance(part, Categorical) else actions[:, index:]
-            )
+            part.logp(cast(actions[:, index], "int32") if isinstance(part, Categorical) else actions[:, index:])
             for index, part in enumerate(self.parts)
         )
 

@@ -46,7 +46,7 @@ class _Greedy(keras.Layer):
 
 
 def _greedy(policy: Any, batch: Batch) -> dict[str, Tensor]:
-    reader, codec = policy.connectors.stages["observation"][0], policy.action_codec
+    reader, codec = policy.connectors.reader, policy.action_codec
     if reader.mask_in_obs:
         parts = nest.flatten(batch["obs"][reader.mask_key])
         batch["action_mask"] = ops.concatenate([ops.reshape(x, (ops.shape(x)[0], -1)) for x in parts], axis=1)
@@ -57,10 +57,7 @@ def _greedy(policy: Any, batch: Batch) -> dict[str, Tensor]:
     if not policy.acting.samples:
         distribution = policy.acting.distribution_class(result["outputs"], codec, batch.get("action_mask"))
         actions = distribution.deterministic_sample()
-    outputs = {
-        "action": codec.decode(actions),
-        **({"next_state": result["state"]} if result["state"] else {}),
-    }
+    outputs = {"action": codec.decode(actions), **({"next_state": result["state"]} if result["state"] else {})}
     return dict(zip(_flat_names(outputs), nest.flatten(outputs), strict=True))
 
 
@@ -68,14 +65,9 @@ def greedy_model(policy: Any) -> keras.Model:
     """A Functional model with one named input for each array, and named outputs."""
     for stage in policy.connectors.stateful:
         if not isinstance(stage, Views | Stateless):
-            raise ValueError(
-                f"The connector {type(stage).__name__} is Python and cannot be exported. Make it a layer."
-            )
+            raise ValueError(f"The connector {type(stage).__name__} is Python and cannot be exported. Make it a layer.")
     example = batches.placeholder_inputs(policy, 1)
-    if (
-        example.pop("action_mask", None) is not None
-        and not policy.connectors.stages["observation"][0].mask_in_obs
-    ):
+    if example.pop("action_mask", None) is not None and not policy.connectors.reader.mask_in_obs:
         example["action_mask"] = np.ones((1, sum(policy.action_codec.env_choices)), bool)
     inputs = [
         keras.Input(leaf.shape[1:], dtype=leaf.dtype.name, name=name)

@@ -65,11 +65,11 @@ _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = 
         lambda relu: (relu.max_value, relu.negative_slope, relu.threshold) == (None, 0, 0),
         lambda layer: _ACTIVATIONS[activations.relu],
     ),
-    layers.LayerNormalization: (lambda norm: list(norm.axis) == [-1] and not norm.rms_scaling, _layer_norm),
-    layers.Flatten: (
-        lambda layer: layer.data_format == "channels_last",
-        lambda _: lambda x: x.reshape(len(x), -1),
+    layers.LayerNormalization: (
+        lambda norm: np.ravel(norm.axis).tolist() == [-1] and not norm.rms_scaling,
+        _layer_norm,
     ),
+    layers.Flatten: (lambda layer: layer.data_format == "channels_last", lambda _: lambda x: x.reshape(len(x), -1)),
     layers.Reshape: (_always, lambda layer: lambda x: x.reshape(len(x), *layer.target_shape)),
     layers.Dropout: (_always, lambda layer: lambda x: x),
     **{
@@ -93,9 +93,7 @@ def _chain(layer: keras.Layer) -> list[keras.Layer] | None:
     """The known layers that `layer` applies one after another, or None if it does anything else."""
     if type(layer) in _FORMS:
         return [layer] if layer.dtype_policy.name == "float32" and _FORMS[type(layer)][0](layer) else None
-    if type(layer).__module__.split(".")[0] != "keras" or not isinstance(
-        layer, keras.Sequential | keras.Function
-    ):
+    if type(layer).__module__.split(".")[0] != "keras" or not isinstance(layer, keras.Sequential | keras.Function):
         return None
     steps = layer.operations if isinstance(layer, keras.Function) else layer.layers
     parts = [_chain(step) for step in steps if not isinstance(step, layers.InputLayer)]
@@ -109,16 +107,10 @@ def _is_straight(model: keras.Model) -> bool:
 
     Known layers take one argument, so a graph of them with one output is then a chain.
     """
-    calls = [
-        entry["inbound_nodes"]
-        for entry in model.get_config()["layers"]
-        if entry["class_name"] != "InputLayer"
-    ]
+    calls = [entry["inbound_nodes"] for entry in model.get_config()["layers"] if entry["class_name"] != "InputLayer"]
     once = all(len(nodes) == 1 and not nodes[0]["kwargs"].get("training") for nodes in calls)
     first = model.operations[len(model.inputs)] if calls else None
-    takes_all = isinstance(first, Features | keras.Function) or not isinstance(
-        model.input, dict | tuple | list
-    )
+    takes_all = isinstance(first, Features | keras.Function) or not isinstance(model.input, dict | tuple | list)
     return once and takes_all and len(model.outputs) == 1
 
 
@@ -127,9 +119,7 @@ class HostNetwork:
 
     def __init__(self, chain: list[keras.Layer]) -> None:
         self.variables = [weight for layer in chain for weight in layer.weights]
-        self.steps = [
-            (layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain
-        ]
+        self.steps = [(layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain]
         self.shapes = [tuple(variable.shape) for variable in self.variables]
         self.ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)]).tolist()
 
@@ -156,10 +146,7 @@ class HostNetwork:
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         """The weights, from their concatenation."""
-        return [
-            flat[a:b].reshape(shape)
-            for a, b, shape in zip(self.ends, self.ends[1:], self.shapes, strict=False)
-        ]
+        return [flat[a:b].reshape(shape) for a, b, shape in zip(self.ends, self.ends[1:], self.shapes, strict=False)]
 
     def bind(self, weights: list[np.ndarray]) -> Callable[[Nest, Nest], tuple[np.ndarray, Nest]]:
         """A function from observations and recurrent state to outputs and the next state."""

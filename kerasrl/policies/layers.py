@@ -92,7 +92,7 @@ class Select(keras.Layer):
 
     def __init__(self, key: str, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.key = key
+        self.key, self.built = key, True
 
     def call(self, obs: Nest) -> Nest:
         return obs[self.key]
@@ -123,9 +123,7 @@ class Dueling(keras.Layer):
 
     def call(self, x: Any) -> Any:
         advantages = x[:, 1:]
-        total = (
-            advantages.sum(1, keepdims=True) if namespace(x) is np else ops.sum(advantages, 1, keepdims=True)
-        )
+        total = advantages.sum(1, keepdims=True) if namespace(x) is np else ops.sum(advantages, 1, keepdims=True)
         return advantages + (x[:, :1] - total / advantages.shape[1])
 
     def on_host(self) -> HostFunction:
@@ -152,9 +150,7 @@ class AppendLogStd(keras.Layer):
 
     def __init__(self, size: int, initial: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
-        self.log_std = self.add_weight(
-            shape=(size,), initializer=keras.initializers.Constant(initial), name="log_std"
-        )
+        self.log_std = self.add_weight(shape=(size,), initializer=keras.initializers.Constant(initial), name="log_std")
 
     def call(self, x: Tensor) -> Tensor:
         return ops.concatenate([x, ops.zeros_like(x[:, :1]) + self.log_std], axis=1)
@@ -176,13 +172,9 @@ class SpectralDense(keras.Layer):
         self.units, self.kernel_initializer = units, keras.initializers.get(kernel_initializer)
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.kernel = self.add_weight(
-            shape=(shape[-1], self.units), initializer=self.kernel_initializer, name="kernel"
-        )
+        self.kernel = self.add_weight(shape=(shape[-1], self.units), initializer=self.kernel_initializer, name="kernel")
         self.bias = self.add_weight(shape=(self.units,), initializer="zeros", name="bias")
-        self.direction = self.add_weight(
-            shape=(self.units,), initializer="random_normal", trainable=False, name="u"
-        )
+        self.direction = self.add_weight(shape=(self.units,), initializer="random_normal", trainable=False, name="u")
 
     @staticmethod
     def normalized(kernel: Any, direction: Any) -> tuple[Any, Any]:
@@ -224,9 +216,7 @@ class BatchRenormalization(keras.Layer):
         self.gamma = self.add_weight(shape=shape[-1:], initializer="ones", name="gamma")
         self.beta = self.add_weight(shape=shape[-1:], initializer="zeros", name="beta")
         self.mean = self.add_weight(shape=shape[-1:], initializer="zeros", trainable=False, name="mean")
-        self.variance = self.add_weight(
-            shape=shape[-1:], initializer="ones", trainable=False, name="variance"
-        )
+        self.variance = self.add_weight(shape=shape[-1:], initializer="ones", trainable=False, name="variance")
         self.updates = self.add_weight(shape=(), initializer="zeros", trainable=False, name="updates")
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:

@@ -11,12 +11,14 @@ import numpy as np
 from keras import ops
 
 from kerasrl import backend
+from kerasrl.policies import batches, networks
 from kerasrl.policies.optimizers import OptimizerGroup, optimizers_by_role
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.utils import checks, nest
 from kerasrl.utils.compiled import Packing
 from kerasrl.utils.gradients import Pairs, apply_grad_clipping
 from kerasrl.utils.nest import Batch, Tensor
+from kerasrl.utils.training import combine_results
 from kerasrl.utils.variables import preserved
 
 MAX_DELAYED_STATISTICS = 256
@@ -53,9 +55,7 @@ class Learner:
         self.main = self.objectives[0]
         roles = [objective.role for objective in self.objectives]
         if len(set(roles)) < len(roles) or self.main.every != 1:
-            raise ValueError(
-                f"Objectives need different roles, and the first needs every=1. The roles are {roles}."
-            )
+            raise ValueError(f"Objectives need different roles, and the first needs every=1. The roles are {roles}.")
         self.optimizers = optimizers_by_role(
             optimizer, roles, policy.current("learning_rate"), policy.dtype_policy.name == "mixed_float16"
         )
@@ -65,9 +65,7 @@ class Learner:
         self.optimizer = every[0] if len(every) == 1 else OptimizerGroup(every)
         self.updates = _counter((), "int32", "updates")
         self.coefficient_names = [
-            name
-            for name, value in policy.config.items()
-            if checks.is_number(value) or isinstance(value, Schedule)
+            name for name, value in policy.config.items() if checks.is_number(value) or isinstance(value, Schedule)
         ]
         self.coefficients = _counter((len(self.coefficient_names),), "float32", "coefficients")
         self.has_schedules = False
@@ -85,6 +83,9 @@ class Learner:
         self.recorded: Any = None
         compiled = functools.partial(policy.compiled_function, variables=self.state, writes=self.state)
         self.phase, self.gradients, self.apply = map(compiled, (self._phase, self._gradients, self._apply))
+        # On the CPU, XLA's convolutions are up to 17 times slower inside a loop or a branch.
+        convolves = any("Conv" in type(layer).__name__ for layer in networks.all_layers(policy))
+        self.loops = not (policy.run_eagerly or policy.devices.copies > 1 or (convolves and not backend.gpu_devices()))
         # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.
         self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}
         self.due: Collection[int] | None = None
@@ -127,6 +128,8 @@ class Learner:
             backend.branch(ops.equal(ops.mod(self.updates.value, every), 0), function, self.state)
 
     def _delayed(self, objective: Objective, update: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        if self.due is not None:
+            return update() if objective.every in self.due else {}
         latest = self.latest[objective.role]
 
         def update_and_keep() -> None:
@@ -145,15 +148,13 @@ class Learner:
 
     def _differentiate(self, objective: Objective, batch: Batch) -> tuple[Pairs, dict[str, Tensor]]:
         """Clipped gradients, and statistics of the weights before the update."""
-        policy, optimizer = self.policy, self.optimizers[objective.role]
+        policy, optimizer, devices = self.policy, self.optimizers[objective.role], self.policy.devices
 
         def loss_fn() -> Tensor:
             result = objective.loss(dict(batch))
             loss, aux = result if isinstance(result, tuple) else (result, {})
             if getattr(loss, "shape", None) is None or len(loss.shape):
-                raise ValueError(
-                    f"The {objective.role} loss must be a scalar tensor, not {loss!r}. Use ops.mean."
-                )
+                raise ValueError(f"The {objective.role} loss must be a scalar tensor, not {loss!r}. Use ops.mean.")
             loss = ops.cast(loss, "float32") + self._penalties(objective)
             self.recorded = (loss, {name: ops.convert_to_tensor(value) for name, value in aux.items()})
             return optimizer.scale_loss(loss)
@@ -163,29 +164,25 @@ class Learner:
         if self.recorded is None:
             loss_fn()
         (loss, aux), self.recorded = self.recorded, None
-        pairs = self._rescale(optimizer, pairs, ops.divide)
+        pairs = [(g if g is None else devices.mean(g), v) for g, v in self._rescale(optimizer, pairs, ops.divide)]
         logs = {"loss": loss, **aux}
         if objective is self.main:
             logs |= policy.stats_fn(batch, aux)
             fetches = policy.extra_learn_fetches_fn(batch, aux)
             logs |= fetches
             fetches = {"td_error": aux["td_error"], **fetches} if "td_error" in aux else fetches
-            self.fetches = {name: value for name, value in fetches.items() if len(ops.shape(value))}
+            self.fetches = {name: devices.join(value) for name, value in fetches.items() if len(ops.shape(value))}
         logs |= policy.grad_stats_fn(batch, pairs)
         limit = policy.config["max_grad_norm"] and policy.coefficient("max_grad_norm")
         pairs, logs["grad_norm"] = apply_grad_clipping(pairs, limit)
         prefix = "" if objective is self.main else f"{objective.role}_"
         tensors = {prefix + name: ops.convert_to_tensor(value) for name, value in logs.items()}
-        return pairs, {
-            name: ops.cast(value, "float32") for name, value in tensors.items() if not len(value.shape)
-        }
+        return pairs, {name: devices.mean(ops.cast(x, "float32")) for name, x in tensors.items() if not len(x.shape)}
 
     @staticmethod
     def _penalties(objective: Objective) -> Any:
         """What the regularisers of the objective's weights add."""
-        return sum(
-            weight.regularizer(weight) for weight in objective.variables if weight.regularizer is not None
-        )
+        return sum(weight.regularizer(weight) for weight in objective.variables if weight.regularizer is not None)
 
     @staticmethod
     def _rescale(optimizer: keras.Optimizer, pairs: Pairs, operation: Callable[..., Tensor]) -> Pairs:
@@ -193,20 +190,17 @@ class Learner:
         if not (isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or optimizer.loss_scale_factor):
             return pairs
         scale = optimizer.scale_loss(ops.ones(()))
-        return [
-            (None if gradient is None else operation(gradient, scale), variable)
-            for gradient, variable in pairs
-        ]
+        return [(None if gradient is None else operation(gradient, scale), variable) for gradient, variable in pairs]
 
     def _apply_pairs(self, objective: Objective, pairs: Pairs) -> None:
         optimizer = self.optimizers[objective.role]
+        if (copies := self.policy.devices.copies) > 1:  # Keras's optimizers add the copies' gradients up.
+            pairs = [(g if g is None else g / copies, v) for g, v in pairs]
         self.policy.apply_gradients_fn(optimizer, self._rescale(optimizer, pairs, ops.multiply))
 
     def differentiate(self, loss_fn: Callable[[], Tensor], variables: Sequence[keras.Variable]) -> Pairs:
         """The backend's gradients. What the loss recorded comes out as well, so JAX leaks no tracer."""
-        _, self.recorded, gradients = backend.value_and_grad(
-            lambda: (loss_fn(), self.recorded), variables, self.state
-        )
+        _, self.recorded, gradients = backend.value_and_grad(lambda: (loss_fn(), self.recorded), variables, self.state)
         return list(zip(gradients, variables, strict=True))
 
     def _phase(self, inputs: Batch, count: int, due: Collection[int] | None = None) -> Batch:
@@ -223,28 +217,19 @@ class Learner:
                 batch = nest.apply(lambda column: column[index], inputs)
             self.due = due
             try:
-                outputs = {"logs": self.policy.train_step(batch), "fetches": self.fetches}
+                outputs = {"logs": self.policy.devices.run(self.policy.train_step, batch), "fetches": self.fetches}
             finally:
                 self.due, self.fetches = None, {}
             outputs = nest.apply(lambda value: ops.cast(value, "float32"), outputs)
             packings.append(Packing(outputs))
             return packings[-1].pack_tensors(nest.flatten(outputs))[0]
 
-        if count == 1 or self.policy.run_eagerly:
-            vectors = [update(index) for index in range(count)]
-            # A delayed objective that runs eagerly reports nothing before its first turn.
-            results = ops.stack([vector for vector in vectors if vector.shape == vectors[-1].shape])
-        else:
-            results = backend.loop(update, count, self.state)
+        results = update(0)[None] if count == 1 else backend.loop(update, count, self.state)
         outputs = packings[-1].unpack([results], (results.shape[0],))
         # The names travel as one key, so that the means can travel as one vector.
-        outputs["logs"] = {
-            tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)
-        }
+        outputs["logs"] = {tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)}
         host = self.policy.acting.host
-        if host and (
-            host.ends[-1] <= MAX_RETURNED_WEIGHTS or backend.gpu_devices()
-        ):  # Else reading them is faster.
+        if host and (host.ends[-1] <= MAX_RETURNED_WEIGHTS or backend.gpu_devices()):  # Else reading them is faster.
             outputs["weights"] = ops.concatenate([ops.reshape(weight, [-1]) for weight in host.variables])
         return outputs
 
@@ -253,10 +238,11 @@ class Learner:
 
         Returns the statistics' means as floats, and the updates' `td_error` and other arrays, joined.
         """
+        if not self.loops and (count > 1 or rows is not None):
+            rows = np.arange(nest.count_rows(batch)).reshape(count, -1) if rows is None else rows
+            return combine_results([self.learn(nest.take(batch, part)) for part in rows])
         inputs = batch if rows is None else {**batch, "rows": rows}
-        outputs = (
-            self.phase(inputs, count) if count > 1 or self.intervals == {1} else self._update_once(inputs)
-        )
+        outputs = self.phase(inputs, count) if count > 1 or self.intervals == {1} else self._update_once(inputs)
         self.policy.acting.refresh(outputs.get("weights"))
         ((names, means),) = outputs["logs"].items()
         results = dict(zip(names, means.tolist(), strict=True))
@@ -287,16 +273,20 @@ class Learner:
         return results
 
     def _gradients(self, batch: Batch) -> Batch:
-        totals = {id(variable): ops.zeros_like(variable) for variable in self.policy.trainable_variables}
-        logs = {}
-        for objective in self.objectives:
-            pairs, statistics = self._differentiate(objective, batch)
-            logs |= statistics
-            for gradient, variable in pairs:
-                if gradient is not None:
-                    totals[id(variable)] = totals[id(variable)] + gradient
-        logs, self.fetches = logs | self.fetches, {}
-        return {"gradients": tuple(totals.values()), "logs": logs}
+        def of_share(batch: Batch) -> Batch:
+            totals = {id(variable): ops.zeros_like(variable) for variable in self.policy.trainable_variables}
+            logs, batch = {}, batches.complete(self.policy, batch)
+            for objective in self.objectives:
+                pairs, statistics = self._differentiate(objective, batch)
+                logs |= statistics
+                for gradient, variable in pairs:
+                    if gradient is not None:
+                        totals[id(variable)] = totals[id(variable)] + gradient
+            return {"gradients": tuple(totals.values()), "logs": logs}
+
+        result = self.policy.devices.run(of_share, batch)
+        result["logs"], self.fetches = result["logs"] | self.fetches, {}
+        return result
 
     def _apply(self, inputs: Batch) -> Tensor:
         variables = self.policy.trainable_variables

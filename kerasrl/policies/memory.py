@@ -31,13 +31,9 @@ class Memory(keras.Layer):
     def __init__(self, kind: str, inputs: int, units: int) -> None:
         super().__init__(dtype="float32")
         self.units, self.count = units, 2 if kind == "lstm" else 1
-        self.cell = (keras.layers.LSTMCell if kind == "lstm" else keras.layers.GRUCell)(
-            units, dtype="float32"
-        )
+        self.cell = (keras.layers.LSTMCell if kind == "lstm" else keras.layers.GRUCell)(units, dtype="float32")
         self.cell.build((None, inputs))
-        self.over_time = keras.layers.RNN(
-            _Restarting(self.cell, self.count), return_sequences=True, dtype="float32"
-        )
+        self.over_time = keras.layers.RNN(_Restarting(self.cell, self.count), return_sequences=True, dtype="float32")
         self.over_time.build((None, None, 1 + units * self.count + inputs))
         self.built = True
 

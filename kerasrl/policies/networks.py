@@ -1,6 +1,9 @@
 """Default networks for any observation space, and copies of any network."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import random
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -11,6 +14,21 @@ from kerasrl.policies.layers import Features, Pixels, SpectralDense
 from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Nest, Tensor
+
+
+@contextlib.contextmanager
+def building(seed: int | None) -> Iterator[None]:
+    """Makes the layers created inside repeatable, and leaves Python's generator as it was.
+
+    Keras takes the seeds of initialisers and dropout from `random`, and offers no local source.
+    """
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        # Inputs cannot be named after a Dict's keys, which may hold a slash or be a layer's name.
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        if seed is not None:
+            stack.callback(random.setstate, random.getstate())
+            random.seed(seed)
+        yield
 
 
 def symbolic(array: Any) -> keras.KerasTensor:
@@ -96,9 +114,7 @@ def call_user_network(network: keras.Model, inputs: Nest, name: str, shapes: Seq
         outputs = network(inputs)
     except (ValueError, TypeError) as error:
         wanted = getattr(network, "input_shape", "another shape")
-        raise ValueError(
-            f"Your {name} takes {wanted}, but it is given {given}. Make them agree.\n{error}"
-        ) from error
+        raise ValueError(f"Your {name} takes {wanted}, but it is given {given}. Make them agree.\n{error}") from error
     shape = getattr(outputs, "shape", None)
     if shape is None or (shapes and tuple(shape[1:]) not in shapes):
         wanted = (None, *shapes[0]) if shapes else "one tensor"
@@ -112,6 +128,8 @@ def clone(network: keras.Model) -> keras.Model:
     def clone_layer(layer: keras.Layer) -> keras.Layer:
         if isinstance(layer, keras.Sequential | keras.Function):
             return keras.models.clone_model(layer, clone_function=clone_once)
+        if isinstance(layer, layers.Lambda):  # It has no weights, and Keras refuses to rebuild its function.
+            return layer
         return type(layer).from_config(_without_seeds(layer.get_config()))
 
     def clone_once(layer: keras.Layer) -> keras.Layer:
@@ -120,9 +138,7 @@ def clone(network: keras.Model) -> keras.Model:
         return copies[id(layer)]
 
     copies: dict[int, keras.Layer] = {}
-    with keras.saving.custom_object_scope(
-        {type(layer).__name__: type(layer) for layer in all_layers(network)}
-    ):
+    with keras.saving.custom_object_scope({type(layer).__name__: type(layer) for layer in all_layers(network)}):
         copy = clone_layer(network)
     if not copy.built:
         copy.build_from_config(network.get_build_config())
@@ -133,15 +149,11 @@ def _without_seeds(config: Any) -> Any:
     """A fixed seed would give every clone the same weights."""
     if isinstance(config, dict) and "class_name" in config and "seed" in config.get("config", ()):
         return {**config, "config": {**config["config"], "seed": None}}
-    return (
-        {key: _without_seeds(value) for key, value in config.items()} if isinstance(config, dict) else config
-    )
+    return {key: _without_seeds(value) for key, value in config.items()} if isinstance(config, dict) else config
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     """`layer`, and every layer inside it."""
-    children = (
-        layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
-    )
+    children = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
     unique = {id(child): child for child in children if isinstance(child, keras.Layer)}
     return [layer, *(inner for child in unique.values() for inner in all_layers(child))]

@@ -69,9 +69,7 @@ class ObservationNormalizer(SpaceLayer):
     def compute_output_spec(self, obs: Nest) -> Nest:
         leaves = nest.flatten(obs)
         dtypes = ["float32" if index in self.places else leaf.dtype for index, leaf in enumerate(leaves)]
-        return nest.unflatten(
-            obs, [keras.KerasTensor(x.shape, d) for x, d in zip(leaves, dtypes, strict=True)]
-        )
+        return nest.unflatten(obs, [keras.KerasTensor(x.shape, d) for x, d in zip(leaves, dtypes, strict=True)])
 
     def on_host(self, moments: Any) -> HostFunction:
         xp, clip = namespace(moments), self.clip
@@ -89,9 +87,7 @@ class ObservationNormalizer(SpaceLayer):
 
         if isinstance(self.codec.space, spaces.Box):
             return normalize_leaf
-        return lambda obs: nest.unflatten(
-            obs, [normalize_leaf(x, i) for i, x in enumerate(nest.flatten(obs))]
-        )
+        return lambda obs: nest.unflatten(obs, [normalize_leaf(x, i) for i, x in enumerate(nest.flatten(obs))])
 
 
 class RewardNormalizer(keras.Layer):
@@ -106,9 +102,7 @@ class RewardNormalizer(keras.Layer):
         self.built = True
 
     def update(self, discounted_returns: np.ndarray) -> None:
-        self.moments.assign(
-            merge_moments(backend.read(self.moments), discounted_returns[:, None]).astype(np.float32)
-        )
+        self.moments.assign(merge_moments(backend.read(self.moments), discounted_returns[:, None]).astype(np.float32))
 
     def normalize(self, rewards: np.ndarray) -> np.ndarray:
         """The scaled rewards, within ±10, as the first reward after many zeros would be huge."""

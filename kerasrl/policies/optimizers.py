@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerasrl import backend
 from kerasrl.utils.configurable import register
 
 MAX_FLAT_WEIGHTS = 50_000
@@ -30,7 +31,7 @@ class FlatAdam(keras.optimizers.Adam):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         size = sum(math.prod(variable.shape) for variable in variables)
-        if self.built or size > MAX_FLAT_WEIGHTS:
+        if self.built or size > MAX_FLAT_WEIGHTS or backend.current_devices().copies > 1:
             return super().build(variables)
         keras.Optimizer.build(self, variables)
         self.order = [id(variable) for variable in variables]
@@ -50,19 +51,13 @@ class FlatAdam(keras.optimizers.Adam):
         ]
         gradient, before = ops.concatenate(parts), ops.convert_to_tensor(self.moments)
         decay = np.array([[self.beta_1], [self.beta_2]])
-        moments = before + (ops.stack([gradient, gradient * gradient]) - before) * (1 - decay).astype(
-            np.float32
-        )
+        moments = before + (ops.stack([gradient, gradient * gradient]) - before) * (1 - decay).astype(np.float32)
         if len(given) < len(self.order):
             moments = ops.where(np.repeat([key in given for key in self.order], self.sizes), moments, before)
         self.moments.assign(moments)
         self.iterations.assign_add(1)
         count = ops.cast(self.iterations, "float32")
-        rate = (
-            self.learning_rate
-            * ops.sqrt(1 - ops.power(self.beta_2, count))
-            / (1 - ops.power(self.beta_1, count))
-        )
+        rate = self.learning_rate * ops.sqrt(1 - ops.power(self.beta_2, count)) / (1 - ops.power(self.beta_1, count))
         steps, start = rate * moments[0] / (ops.sqrt(moments[1]) + self.epsilon), 0
         for key, size in zip(self.order, self.sizes, strict=True):
             if key in given:

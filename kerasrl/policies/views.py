@@ -31,9 +31,7 @@ class ViewRequirement:
             raise ValueError(f"data_col must be 'obs', 'actions' or 'rewards', but it is {self.data_col!r}.")
         if not 0 <= self.ages[-1] <= self.ages[0]:
             latest = 0 if self.data_col == "obs" else -1
-            raise ValueError(
-                f"The shift of {self.data_col} must run upwards to at most {latest}, not {self.shift!r}."
-            )
+            raise ValueError(f"The shift of {self.data_col} must run upwards to at most {latest}, not {self.shift!r}.")
 
     @property
     def ages(self) -> tuple[int, int]:
@@ -50,24 +48,18 @@ class Views(Connector):
         spaces: The space of each added column.
     """
 
-    def __init__(
-        self, views: Mapping[str, ViewRequirement], space: spaces.Space, actions: ActionCodec
-    ) -> None:
+    def __init__(self, views: Mapping[str, ViewRequirement], space: spaces.Space, actions: ActionCodec) -> None:
         self.views = dict(views)
         action_space: spaces.Space = spaces.Box(-np.inf, np.inf, actions.shape)
         if not actions.continuous:
-            action_space = (
-                spaces.MultiDiscrete(actions.choices) if actions.shape else spaces.Discrete(*actions.choices)
-            )
+            action_space = spaces.MultiDiscrete(actions.choices) if actions.shape else spaces.Discrete(*actions.choices)
         sources = {"obs": space, "actions": action_space, "rewards": spaces.Box(-np.inf, np.inf, ())}
         self.spaces, lengths = {}, dict.fromkeys((view.data_col for view in views.values()), 1)
         for name, view in views.items():
             source, count = sources[view.data_col], view.ages[0] - view.ages[1] + 1
             self.spaces[name] = batch_space(source, count) if isinstance(view.shift, str) else source
             lengths[view.data_col] = max(lengths[view.data_col], view.ages[0] + 1)
-        self.blank = {
-            column: ObservationCodec(sources[column]).zeros(length) for column, length in lengths.items()
-        }
+        self.blank = {column: ObservationCodec(sources[column]).zeros(length) for column, length in lengths.items()}
         self.history = nest.apply(lambda blank: blank[None].copy(), self.blank)  # [envs, time, ...]
 
     def reset(self, env_index: int) -> None:

@@ -76,9 +76,7 @@ class ReplayBuffer(Configurable):
             if (layout := image_layout(leaf.space))
         ]
         for name, column in example.items():
-            framed = {
-                image[0]: image[1 + (name != "obs")] for image in self.images if name in ("obs", "next_obs")
-            }
+            framed = {image[0]: image[1 + (name != "obs")] for image in self.images if name in ("obs", "next_obs")}
             rings = [
                 framed.get(index) or np.empty((self.capacity, *leaf.shape[1:]), leaf.dtype)
                 for index, leaf in enumerate(nest.flatten(column))
@@ -156,9 +154,7 @@ class ReplayBuffer(Configurable):
             discounts[goes_on] *= gamma
         batch = {}
         for name, column in self.columns.items():
-            rows = (
-                ends if n_step > 1 and (name[:5] == "next_" or name in ("terminated", "truncated")) else slots
-            )
+            rows = ends if n_step > 1 and (name[:5] == "next_" or name in ("terminated", "truncated")) else slots
             batch[name] = column.take(rows, 0) if type(column) is np.ndarray else _take(column, rows)
         discounts[batch["terminated"]] = 0
         batch["rewards"], batch["discounts"] = rewards, discounts
@@ -222,9 +218,7 @@ class ReplayBuffer(Configurable):
                 kept = block[-self.capacity :]
                 ring[np.arange(row - len(kept), row) % self.capacity] = kept
             if row != self.added:
-                raise ValueError(
-                    f"The saved replay claims {state['size']:,} rows, but its data has another count."
-                )
+                raise ValueError(f"The saved replay claims {state['size']:,} rows, but its data has another count.")
         for (_, *pair), frames in zip(self.images, state["images"], strict=True):
             import_frames(pair, self.latest_slots(self.size), frames)
 

@@ -16,11 +16,7 @@ def _env_method(env: Any, name: str) -> Callable[..., Any] | None:
     if isinstance(env, gym.vector.VectorEnv):
         env = env.unwrapped
         if not hasattr(env, name) and hasattr(env, "call"):  # A Sync or Async env holds plain ones.
-            return (
-                (lambda *arguments: env.call(name, *arguments)[0])
-                if env.call("has_wrapper_attr", name)[0]
-                else None
-            )
+            return (lambda *arguments: env.call(name, *arguments)[0]) if env.call("has_wrapper_attr", name)[0] else None
         return getattr(env, name, None)
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
@@ -88,9 +84,7 @@ class HindsightReplayBuffer(ReplayBuffer):
         batch = super().sample(batch_size, rng, gamma=gamma, timestep=timestep)
         rows = np.flatnonzero(rng.random(batch_size) < self.relabel_share)
         if len(rows):
-            goals = self.columns["next_obs"]["achieved_goal"].take(
-                self._later_slots(batch["slots"][rows], rng), axis=0
-            )
+            goals = self.columns["next_obs"]["achieved_goal"].take(self._later_slots(batch["slots"][rows], rng), axis=0)
             batch["obs"]["desired_goal"][rows] = batch["next_obs"]["desired_goal"][rows] = goals
             arguments = (batch["next_obs"]["achieved_goal"][rows], goals, [{}] * len(rows))
             rewards = np.asarray(self.compute_reward(*arguments))

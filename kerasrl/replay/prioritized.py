@@ -58,9 +58,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         epsilon: Keeps every priority above 0.
     """
 
-    def __init__(
-        self, capacity: int = 1_000_000, alpha: float = 0.6, beta: Rate = 0.4, epsilon: float = 1e-6
-    ) -> None:
+    def __init__(self, capacity: int = 1_000_000, alpha: float = 0.6, beta: Rate = 0.4, epsilon: float = 1e-6) -> None:
         super().__init__(capacity)
         self.alpha = checks.fraction("alpha", alpha)
         self.beta = or_schedule(checks.fraction)("beta", beta)
@@ -104,6 +102,4 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         super()._fill(state)
         if self.size:
             self.highest = state.get("highest", 1.0)
-            self.priorities[self.latest_slots(self.size)] = np.asarray(state.get("priorities", [1.0]))[
-                -self.size :
-            ]
+            self.priorities[self.latest_slots(self.size)] = np.asarray(state.get("priorities", [1.0]))[-self.size :]

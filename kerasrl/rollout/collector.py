@@ -46,6 +46,7 @@ class Collector:
         self.running: np.ndarray | None = None
         self.max_episode_steps = math.inf
         self.cut_short = 0
+        self.statistics: dict[str, float] = {}
         self.seconds = {"env": 0.0, "acting": 0.0}
 
     def __enter__(self) -> "Collector":
@@ -63,7 +64,7 @@ class Collector:
         except BadValue as error:
             raise self._located(error, error.row) from None
         self._begin(start)
-        reader = self.pipelines.stages["observation"][0]
+        reader = self.pipelines.reader
         if self.training and reader.masked is None:
             reader.masked = "action_mask" in self.inputs
 
@@ -121,18 +122,14 @@ class Collector:
                 _column(step.truncated, bool, "truncated"),
             )
             if not self.training:
-                too_long = (
-                    (np.take(self.lengths, envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
-                )
+                too_long = (np.take(self.lengths, envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
                 self.cut_short += int(too_long.sum())
                 truncated |= too_long
             ended = terminated | truncated
             context = StepContext(envs, step.infos, actions, rewards, state, ended)
             following = self.pipelines.observe(step.obs, context)
             if len(following) != len(inputs):
-                raise BadValue(
-                    "info has an action mask, but that of reset had none. Return one from reset too."
-                )
+                raise BadValue("info has an action mask, but that of reset had none. Return one from reset too.")
         except BadValue as error:
             raise self._located(error, int(envs[error.row])) from None
 
@@ -171,17 +168,8 @@ class Collector:
         extras.pop("action_logp", None)
 
     def _report_step(self, step: Step, context: StepContext, env_actions: Nest, row: Batch) -> None:
-        names = row.keys() & {
-            "rewards",
-            "terminated",
-            "truncated",
-            "env_index",
-            "action_mask",
-            "next_action_mask",
-        }
-        transitions = nest.apply(
-            np.array, {"next_obs": context.env_obs, **{name: row[name] for name in names}}
-        )
+        names = row.keys() & {"rewards", "terminated", "truncated", "env_index", "action_mask", "next_action_mask"}
+        transitions = nest.apply(np.array, {"next_obs": context.env_obs, **{name: row[name] for name in names}})
         transitions |= nest.take({"obs": self.env_obs, "actions": env_actions}, step.envs)
         self.env_obs = self._with_rows(self.env_obs, step.envs, context.env_obs)
         transitions["infos"] = list(step.infos)

@@ -73,9 +73,7 @@ def checked_reset(result: Any, row: int) -> tuple[Any, Any]:
 
 def bad_step(result: Any, row: int) -> BadValue:
     given = f"{len(result)} values" if isinstance(result, tuple | list) else repr(result)
-    return BadValue(
-        f"step returns {given}. Return 5: (observation, reward, terminated, truncated, info).", row
-    )
+    return BadValue(f"step returns {given}. Return 5: (observation, reward, terminated, truncated, info).", row)
 
 
 def split_actions(actions: Nest, space: gym.Space, count: int) -> Sequence[Any]:
@@ -109,19 +107,14 @@ class SerialEnvs(Envs):
     def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
         each = split_actions(actions, self.action_space, len(self.envs))
         if only is None:
-            only, results = (
-                self.every,
-                [env.step(action) for env, action in zip(self.envs, each, strict=True)],
-            )
+            only, results = (self.every, [env.step(action) for env, action in zip(self.envs, each, strict=True)])
         else:
             results = [self.envs[index].step(each[index]) for index in only.tolist()]
         try:
             obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
             row = next(
-                row
-                for row, result in enumerate(results)
-                if not isinstance(result, tuple | list) or len(result) != 5
+                row for row, result in enumerate(results) if not isinstance(result, tuple | list) or len(result) != 5
             )
             raise bad_step(results[row], int(only[row])) from None
         return Step(only, list(obs), rewards, terminated, truncated, infos)

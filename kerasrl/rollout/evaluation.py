@@ -18,9 +18,7 @@ def evaluation_copies(source: Any, episodes: int) -> int:
     return max(count for count in range(1, 11) if episodes % count == 0) if isinstance(source, str) else 1
 
 
-def play(
-    envs: Envs, policy: Policy, hooks: Hooks, episodes: int, seed: int, max_steps: int | None
-) -> dict[str, Any]:
+def play(envs: Envs, policy: Policy, hooks: Hooks, episodes: int, seed: int, max_steps: int | None) -> dict[str, Any]:
     """Plays episode i from the seed `seed + i`. Every episode that starts is counted, so short ones gain no weight."""
     collector = Collector(envs, policy, hooks)
     collector.max_episode_steps = max_steps or EPISODE_STEP_LIMIT

@@ -29,9 +29,7 @@ class Rollout:
     def truncate(self) -> None:
         """Ends the running episodes, as their envs are about to be reset."""
         if (rows := self.rows()) is not None:
-            last = list(
-                dict(zip(rows["env_index"].tolist(), range(len(rows["rewards"])), strict=True)).values()
-            )
+            last = list(dict(zip(rows["env_index"].tolist(), range(len(rows["rewards"])), strict=True)).values())
             rows["truncated"] = rows["truncated"].copy()
             rows["truncated"][last] |= ~rows["terminated"][last]
 

@@ -20,9 +20,7 @@ def _info_of(infos: Any, index: int) -> dict[str, Any]:
         is_flag = isinstance(key, str) and key.startswith("_") and key[1:] in infos
         if not is_flag and (f"_{key}" not in infos or infos[f"_{key}"][index]):
             per_env = isinstance(values, list | tuple) or np.ndim(values)
-            info[key] = (
-                _info_of(values, index) if isinstance(values, dict) else values[index] if per_env else values
-            )
+            info[key] = _info_of(values, index) if isinstance(values, dict) else values[index] if per_env else values
     return info
 
 
@@ -66,9 +64,7 @@ class VectorEnvs(Envs):
         return Start(self.every, *self._rows(*checked_reset(self.source.reset(seed=seed), 0), self.every))
 
     def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
-        if (
-            self.mode is AutoresetMode.DISABLED and self.waiting.any()
-        ):  # They are outside `only`, but must step.
+        if self.mode is AutoresetMode.DISABLED and self.waiting.any():  # They are outside `only`, but must step.
             self.source.reset(options={"reset_mask": self.waiting.copy()})
         result = self.source.step(actions)
         if len(result) != 5:
@@ -84,14 +80,9 @@ class VectorEnvs(Envs):
         elif self.mode is AutoresetMode.SAME_STEP and ended.any():
             obs, infos = self._split(obs), [_info_of(infos, index) for index in self.every]
             for index in np.flatnonzero(ended):
-                obs[index], infos[index] = (
-                    infos[index]["final_obs"],
-                    infos[index].get("final_info", infos[index]),
-                )
+                obs[index], infos[index] = (infos[index]["final_obs"], infos[index].get("final_info", infos[index]))
         obs, infos = self._rows(obs, infos, envs)
-        return Step(
-            envs, obs, *(np.asarray(column)[envs] for column in (rewards, terminated, truncated)), infos
-        )
+        return Step(envs, obs, *(np.asarray(column)[envs] for column in (rewards, terminated, truncated)), infos)
 
     def restart(self, ended: np.ndarray) -> Start | None:
         if self.mode is AutoresetMode.NEXT_STEP:

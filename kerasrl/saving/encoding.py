@@ -1,5 +1,6 @@
 """Settings and state as JSON. Decoding looks classes up in Keras's registry, and imports nothing."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -52,9 +53,7 @@ def encode(value: Any, store_array: Callable[[Any], Any] = _inline_array) -> Any
             return {TAG: "object", "value": [name, walk(value.get_config())]}
         if hasattr(value, "get_config") or hasattr(value, "__name__"):
             return {TAG: "keras", "value": keras.saving.serialize_keras_object(value)}
-        raise TypeError(
-            f"{value!r} cannot be saved. Keep to numbers, strings, arrays, lists, dicts and Keras objects."
-        )
+        raise TypeError(f"{value!r} cannot be saved. Keep to numbers, strings, arrays, lists, dicts and Keras objects.")
 
     return walk(value)
 
@@ -84,15 +83,14 @@ def decode(value: Any, load_array: Callable[[Any], Any] = _inlined_array, safe_m
             return find_class(content[0], Configurable).from_config(walk(content[1]))
         case "keras":
             _require_registered(content)
-            return keras.saving.deserialize_keras_object(content, safe_mode=safe_mode)
+            # Keras empties the config that it is given.
+            return keras.saving.deserialize_keras_object(copy.deepcopy(content), safe_mode=safe_mode)
     raise ValueError(f"The file holds a value of the unknown kind {value[TAG]!r}.")
 
 
 def find_class(name: str, base: type) -> Any:
     """The subclass of `base` that is registered, or in `custom_objects`, under `name`."""
-    found = keras.saving.get_registered_object(name) or keras.saving.get_registered_object(
-        name.split(">")[-1]
-    )
+    found = keras.saving.get_registered_object(name) or keras.saving.get_registered_object(name.split(">")[-1])
     if found is None:
         plain = name.split(">")[-1]
         raise ValueError(

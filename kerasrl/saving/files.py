@@ -75,16 +75,11 @@ def open_file(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any] | N
         with _reading(path):
             if raw.read(2) == b"PK":
                 archive = stack.enter_context(zipfile.ZipFile(raw))
-                if (
-                    sum(member.file_size for member in archive.infolist())
-                    > MAX_INFLATION * path.stat().st_size
-                ):
+                if sum(member.file_size for member in archive.infolist()) > MAX_INFLATION * path.stat().st_size:
                     raise OSError(f"it would unpack to over {MAX_INFLATION} times its size")
                 config = json.loads(archive.read("config.json"))
                 # HDF5 seeks, which is slow inside an archive.
-                data = Path(
-                    archive.extract(WEIGHTS_MEMBER, stack.enter_context(tempfile.TemporaryDirectory()))
-                )
+                data = Path(archive.extract(WEIGHTS_MEMBER, stack.enter_context(tempfile.TemporaryDirectory())))
             file = stack.enter_context(h5py.File(data, "r"))
             if "config" in file:
                 config = json.loads(_Datasets(file, path)["config"].tobytes())

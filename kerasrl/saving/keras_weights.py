@@ -19,15 +19,11 @@ def import_weights(network: keras.Model, path: str | os.PathLike[str]) -> None:
             with h5py.File(raw, "r") as file:
                 is_legacy = "layer_names" in file.attrs or "model_weights" in file
         except OSError as error:
-            raise ValueError(
-                f"{path} is cut short or is not HDF5. Give a file that save_weights wrote."
-            ) from error
+            raise ValueError(f"{path} is cut short or is not HDF5. Give a file that save_weights wrote.") from error
     before = get_values(network.weights)
     with tempfile.TemporaryDirectory() as folder:
         try:  # Keras picks its reader by the suffix.
-            network.load_weights(
-                shutil.copy(path, Path(folder, "legacy.h5" if is_legacy else "new.weights.h5"))
-            )
+            network.load_weights(shutil.copy(path, Path(folder, "legacy.h5" if is_legacy else "new.weights.h5")))
         except (ValueError, KeyError, OSError) as error:
             set_values(network.weights, before)
             raise ValueError(

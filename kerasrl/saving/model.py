@@ -40,9 +40,7 @@ class SavableModel(keras.Model):
 
     def _write(self, path: Any, suffixes: tuple[str, ...], state: dict[str, Any], overwrite: bool) -> None:
         if not os.fspath(path).endswith(suffixes):
-            raise ValueError(
-                f"The file name must end in {' or '.join(suffixes)}, but it is {os.fspath(path)!r}."
-            )
+            raise ValueError(f"The file name must end in {' or '.join(suffixes)}, but it is {os.fspath(path)!r}.")
         if not overwrite and Path(path).expanduser().exists():
             raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
         config = None if suffixes == (".weights.h5",) else keras.saving.serialize_keras_object(self)
@@ -92,9 +90,7 @@ def load(
     """
     with open_file(path) as (config, reader):
         if config is None:
-            raise ValueError(
-                f"{path} holds no settings. Create the agent, then call agent.load_weights on it."
-            )
+            raise ValueError(f"{path} holds no settings. Create the agent, then call agent.load_weights on it.")
 
         def build() -> Any:
             with keras.saving.custom_object_scope(custom_objects or {}):

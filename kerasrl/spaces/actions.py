@@ -83,16 +83,12 @@ class ActionCodec:
         width = 0
         for index in sorted(range(len(named)), key=lambda index: isinstance(named[index][2], spaces.Box)):
             name, _, leaf = named[index]
-            built[index] = (
-                _Interval(name, leaf, width) if isinstance(leaf, spaces.Box) else _Choices(leaf, width)
-            )
+            built[index] = _Interval(name, leaf, width) if isinstance(leaf, spaces.Box) else _Choices(leaf, width)
             width += built[index].size
         self.leaves = [built[index] for index in range(len(named))]
         self.structure = nest.unflatten(split_space(space), self.leaves)
         self.intervals = [leaf for leaf in self.leaves if isinstance(leaf, _Interval)]
-        self.env_choices = [
-            count for leaf in self.leaves if isinstance(leaf, _Choices) for count in leaf.counts
-        ]
+        self.env_choices = [count for leaf in self.leaves if isinstance(leaf, _Choices) for count in leaf.counts]
         self.choices, self.continuous = self.env_choices, width - len(self.env_choices)
         self.bounded = np.concatenate([np.zeros(0, bool), *(leaf.bounded for leaf in self.intervals)])
         self._starts = np.cumsum([0, *self.env_choices[:-1]], dtype=np.int32)
@@ -149,18 +145,14 @@ class ActionCodec:
             flags = np.stack([_flat_mask(mask, size, over[row], row) for row, mask in enumerate(masks)])
         if flags.dtype.kind == "f" and not np.isfinite(flags).all():
             row = int(np.argwhere(~np.isfinite(flags))[0, 0])
-            raise BadValue(
-                f"the action mask is {flags[row]}. Use 1 for an allowed action and 0 for another.", row
-            )
+            raise BadValue(f"the action mask is {flags[row]}. Use 1 for an allowed action and 0 for another.", row)
         flags = flags != 0
         usable = np.logical_or.reduceat(flags, self._starts, axis=1)
         if not usable.all():
             empty = ~usable.all(axis=1)
             live = np.flatnonzero(empty if ended is None else empty & ~ended)
             if len(live):
-                raise BadValue(
-                    "the action mask allows no action. Allow one, or end the episode.", int(live[0])
-                )
+                raise BadValue("the action mask allows no action. Allow one, or end the episode.", int(live[0]))
             flags[empty] = True
         return self.join_masks(flags)
 

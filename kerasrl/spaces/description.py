@@ -26,9 +26,7 @@ def named_leaves(space: spaces.Space, name: str) -> list[tuple[str, tuple[Any, .
         if isinstance(node, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             return [(field, keys, node)]
         kind = type(node).__name__
-        fix = _FIXES.get(
-            kind, "describe it with gymnasium.spaces Box, Discrete, MultiDiscrete or MultiBinary"
-        )
+        fix = _FIXES.get(kind, "describe it with gymnasium.spaces Box, Discrete, MultiDiscrete or MultiBinary")
         raise ValueError(
             f"The {field} is a {kind} space, which kerasrl cannot use. In a wrapper such as "
             f"gymnasium.wrappers.Transform{name.title()}, drop it or {fix}."

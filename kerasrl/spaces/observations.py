@@ -80,9 +80,7 @@ class Leaf:
             for key in self.keys:
                 observation = observation[key]
         except (KeyError, IndexError, TypeError):
-            raise BadValue(
-                f"{self.name} is missing. Return every entry of the observation space.", row
-            ) from None
+            raise BadValue(f"{self.name} is missing. Return every entry of the observation space.", row) from None
         return observation
 
     def convert(self, values: Any) -> np.ndarray:
@@ -115,8 +113,7 @@ class Leaf:
             raise BadValue(f"{self.name} is {value!r}. Return numbers of shape {self.shape}.", row) from None
         if array.shape != self.shape and not array.size == self.size == 1:
             raise BadValue(
-                f"{self.name} has shape {array.shape}, but its space has shape {self.shape}. Make them agree.",
-                row,
+                f"{self.name} has shape {array.shape}, but its space has shape {self.shape}. Make them agree.", row
             )
         return array.reshape(self.shape)
 
@@ -148,13 +145,10 @@ class ObservationCodec:
         """From a list of single observations, or from a batch as a vector env returns it."""
         if type(observations) is list:
             return self.stack(observations)
-        return nest.unflatten(
-            self.structure, [leaf.convert(leaf.pick(observations, 0)) for leaf in self.leaves]
-        )
+        return nest.unflatten(self.structure, [leaf.convert(leaf.pick(observations, 0)) for leaf in self.leaves])
 
     def zeros(self, rows: int) -> Nest:
         """Placeholder observations: zeros, or the first value of a discrete leaf."""
         return nest.apply(
-            lambda leaf: np.full((rows, *leaf.shape), leaf.range[0] if leaf.range else 0, leaf.dtype),
-            self.structure,
+            lambda leaf: np.full((rows, *leaf.shape), leaf.range[0] if leaf.range else 0, leaf.dtype), self.structure
         )

@@ -35,7 +35,12 @@ from kerasrl.utils.maths import (
     zero_logps_from_actions,
 )
 from kerasrl.utils.returns import generalized_advantages
-from kerasrl.utils.training import create_train_step, train_one_step, warn_if_infinite_kl_divergence
+from kerasrl.utils.training import (
+    create_train_step,
+    multi_gpu_train_one_step,
+    train_one_step,
+    warn_if_infinite_kl_divergence,
+)
 
 __all__ = [
     "Future",
@@ -58,6 +63,7 @@ __all__ = [
     "lstm",
     "make_action_immutable",
     "minimize_and_clip",
+    "multi_gpu_train_one_step",
     "np_function",
     "one_hot",
     "reduce_mean_ignore_inf",

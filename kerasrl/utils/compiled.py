@@ -32,9 +32,7 @@ class Packing:
             self.members.setdefault(group, []).append((index, is_whole))
             place = slice(sizes.get(group, 0), sizes.get(group, 0) + math.prod(leaf.shape))
             sizes[group] = place.stop
-            self.places.append(
-                (list(self.members).index(group), place, tuple(leaf.shape), is_whole, dtype == "bool")
-            )
+            self.places.append((list(self.members).index(group), place, tuple(leaf.shape), is_whole, dtype == "bool"))
 
     def pack_arrays(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [
@@ -55,8 +53,7 @@ class Packing:
             return ops.view(ops.cast(leaf, "int32"), dtype) if is_whole else ops.cast(leaf, dtype)
 
         return [
-            ops.concatenate([flat(*member, dtype) for member in members])
-            for dtype, members in self.members.items()
+            ops.concatenate([flat(*member, dtype) for member in members]) for dtype, members in self.members.items()
         ]
 
     def unpack(self, vectors: Sequence[Any], rows: tuple[int, ...] = ()) -> Nest:

@@ -57,9 +57,7 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
         leaves = keras.tree.flatten(results)
         dtypes = keras.tree.flatten(output_dtypes)
         dtypes = dtypes * len(leaves) if len(dtypes) == 1 else dtypes
-        tensors = [
-            ops.convert_to_tensor(np.asarray(x, dtype)) for x, dtype in zip(leaves, dtypes, strict=True)
-        ]
+        tensors = [ops.convert_to_tensor(np.asarray(x, dtype)) for x, dtype in zip(leaves, dtypes, strict=True)]
         return keras.tree.pack_sequence_as(results, tensors)
 
     return on_tensors
@@ -71,11 +69,7 @@ def convert_to_numpy(x: Nest, reduce_type: bool = True) -> Nest:
     def convert(leaf: Any) -> Any:
         if ops.is_tensor(leaf) or isinstance(leaf, keras.Variable):
             leaf = ops.convert_to_numpy(leaf)
-        if (
-            reduce_type
-            and isinstance(leaf, np.ndarray)
-            and (leaf.dtype.kind == "f" or leaf.dtype == np.int64)
-        ):
+        if reduce_type and isinstance(leaf, np.ndarray) and (leaf.dtype.kind == "f" or leaf.dtype == np.int64):
             return leaf.astype(np.float32 if leaf.dtype.kind == "f" else np.int32, copy=False)
         return leaf
 

@@ -15,9 +15,7 @@ Pairs = list[tuple[Tensor, keras.Variable]]
 
 def global_norm(tensors: Iterable[Any]) -> Tensor:
     """The root of the sum of all squares."""
-    rows = [
-        ops.reshape(ops.cast(ops.convert_to_tensor(x), "float32"), (1, -1)) for x in tensors if x is not None
-    ]
+    rows = [ops.reshape(ops.cast(ops.convert_to_tensor(x), "float32"), (1, -1)) for x in tensors if x is not None]
     return ops.sqrt(sum((ops.matmul(row, ops.transpose(row))[0, 0] for row in rows), ops.zeros(())))
 
 

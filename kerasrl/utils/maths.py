@@ -87,9 +87,7 @@ def one_hot(x: Any, space: spaces.Space | int = 0, on_value: float = 1.0, off_va
 def flatten_inputs_to_1d_tensor(inputs: Nest, spaces_struct: Nest = None, time_axis: bool = False) -> Tensor:
     """A nest as float32 `[B, n]`, or `[B, T, n]` with `time_axis`: keys sorted, discrete leaves one-hot."""
     leaves = nest.flatten(inputs)
-    leaf_spaces = (
-        nest.flatten(split_space(spaces_struct)) if spaces_struct is not None else [None] * len(leaves)
-    )
+    leaf_spaces = nest.flatten(split_space(spaces_struct)) if spaces_struct is not None else [None] * len(leaves)
     parts = []
     for leaf, space in zip(leaves, leaf_spaces, strict=True):
         leaf = ops.convert_to_tensor(leaf)
@@ -117,9 +115,7 @@ def reduce_mean_ignore_inf(x: Any, axis: int | None = None) -> Tensor:
     return ops.sum(ops.where(kept, x, 0.0), axis) / ops.sum(ops.cast(kept, "float32"), axis)
 
 
-def sequence_mask(
-    lengths: Any, maxlen: int | None = None, dtype: Any = None, time_major: bool = False
-) -> Tensor:
+def sequence_mask(lengths: Any, maxlen: int | None = None, dtype: Any = None, time_major: bool = False) -> Tensor:
     """`[B, maxlen]`, true before each length. Compiled code must give `maxlen`."""
     lengths = ops.cast(ops.convert_to_tensor(lengths), "int32")
     steps = ops.arange(int(ops.max(lengths)) if maxlen is None else maxlen, dtype="int32")

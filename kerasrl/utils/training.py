@@ -12,6 +12,7 @@ from keras import ops
 from kerasrl import backend
 from kerasrl.utils import checks, nest
 from kerasrl.utils.compiled import Compiled
+from kerasrl.utils.glue import convert_to_numpy
 from kerasrl.utils.gradients import Pairs, add_gradients_summaries
 from kerasrl.utils.nest import Batch, Tensor
 
@@ -48,18 +49,37 @@ def train_one_step(
     for _ in range(num_sgd_iter):
         padded = math.ceil(rows / length) * length
         order = minibatch_rows(policy.rng, rows, 1, padded, length)[0]
-        results += [
-            policy.learn_on_batch(nest.take(batch, order[i : i + size])) for i in range(0, padded, size)
-        ]
-    return {name: _combine(name, [result[name] for result in results]) for name in results[0]}
+        results += [policy.learn_on_batch(nest.take(batch, order[i : i + size])) for i in range(0, padded, size)]
+    return combine_results(results, extremes=True)
 
 
-def _combine(name: str, values: list[Any]) -> Any:
+def multi_gpu_train_one_step(
+    algorithm: Any, batch: Batch, *, num_sgd_iter: int = 1, sgd_minibatch_size: int = 0
+) -> dict[str, Any]:
+    """Like `train_one_step`, but all the updates are one call, and a short last minibatch is dropped.
+
+    Each minibatch is spread over the devices of the distribution or strategy that the policy was built under.
+    """
+    policy = getattr(algorithm, "policy", algorithm)
+    rows, length = nest.count_rows(batch), policy.get_batch_divisibility_req()
+    size = min(rows, checks.whole(0)("sgd_minibatch_size", sgd_minibatch_size) or rows)
+    passes = range(checks.whole(1)("num_sgd_iter", num_sgd_iter))
+    order = np.concatenate([minibatch_rows(policy.rng, rows, rows // size, size, length) for _ in passes])
+    return policy.learner.learn(convert_to_numpy(batch), len(order), order)
+
+
+def combine_results(results: list[dict[str, Any]], extremes: bool = False) -> dict[str, Any]:
+    """Joins the arrays of several updates, and averages their scalars. A key may be missing from some."""
+    columns = {name: [each[name] for each in results if name in each] for result in results for name in result}
+    return {name: _combine(name, values, extremes) for name, values in columns.items()}
+
+
+def _combine(name: str, values: list[Any], extremes: bool) -> Any:
     if np.ndim(values[0]):
         return np.concatenate(values)
-    reduce: Any = (
-        np.nanmin if name.startswith("min_") else np.nanmax if name.startswith("max_") else np.nanmean
-    )
+    if not extremes:
+        return sum(values) / len(values)
+    reduce: Any = np.nanmin if name.startswith("min_") else np.nanmax if name.startswith("max_") else np.nanmean
     return float(reduce(values))
 
 
@@ -123,9 +143,7 @@ def create_train_step(
     def step(*arrays: Any) -> Any:
         result = compiled({"arrays": keras.tree.map_structure(ops.convert_to_numpy, arrays)})
         if not result["accepted"]:
-            raise FloatingPointError(
-                f"The loss is {result['loss']}, so no update was made. Check its inputs."
-            )
+            raise FloatingPointError(f"The loss is {result['loss']}, so no update was made. Check its inputs.")
         return (result["loss"], result["summaries"]) if summarize_gradients else result["loss"]
 
     return step

@@ -1,7 +1,6 @@
 """Creating, copying and restoring Keras variables."""
 
 import contextlib
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,23 +8,6 @@ import keras
 import numpy as np
 
 from kerasrl import backend
-
-
-@contextlib.contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    """Makes the layers created inside repeatable, and leaves Python's generator as it was.
-
-    Keras takes the seeds of initialisers and dropout from `random`, and offers no local source.
-    """
-    if seed is None:
-        yield
-        return
-    before = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before)
 
 
 def get_values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:

@@ -32,9 +32,7 @@ class Exploration(Callback, Configurable):
     def attach(self, policy: Any) -> None:
         """Becomes the exploration of `policy`."""
         if self.policy not in (None, policy):
-            raise ValueError(
-                f"This {type(self).__name__} belongs to another agent. Create one for each agent."
-            )
+            raise ValueError(f"This {type(self).__name__} belongs to another agent. Create one for each agent.")
         for part in self.parts():
             part.policy, part.rng = policy, policy.rng
         try:

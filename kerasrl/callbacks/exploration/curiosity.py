@@ -16,7 +16,6 @@ from kerasrl.utils import checks, nest
 from kerasrl.utils.configurable import register
 from kerasrl.utils.maths import one_hot
 from kerasrl.utils.nest import Batch, Tensor
-from kerasrl.utils.variables import seeded
 
 
 def curiosity_loss(
@@ -67,10 +66,7 @@ class Curiosity(IntrinsicReward):
         self.feature_dim, self.feature_net = checks.whole(1)("feature_dim", feature_dim), feature_net
         self.inverse_net_hiddens = checks.widths("inverse_net_hiddens", inverse_net_hiddens)
         self.forward_net_hiddens = checks.widths("forward_net_hiddens", forward_net_hiddens)
-        self.inverse_net_activation, self.forward_net_activation = (
-            inverse_net_activation,
-            forward_net_activation,
-        )
+        self.inverse_net_activation, self.forward_net_activation = (inverse_net_activation, forward_net_activation)
         self.beta = or_schedule(checks.fraction)("beta", beta)
         self.eta = or_schedule(checks.non_negative)("eta", eta)
         self.lr = or_schedule(checks.non_negative)("lr", lr)
@@ -83,27 +79,19 @@ class Curiosity(IntrinsicReward):
         def head(inputs: int, hidden_units: Sequence[int], activation: str, outputs: int) -> keras.Model:
             x, config = keras.Input((inputs,)), {"norm_layer_type": "none", "activation": activation}
             return keras.Model(
-                x,
-                networks.mlp(x, hidden_units, outputs, config, initializer=keras.initializers.GlorotUniform),
+                x, networks.mlp(x, hidden_units, outputs, config, initializer=keras.initializers.GlorotUniform)
             )
 
-        with seeded(int(self.rng.integers(2**31))):
+        with networks.building(int(self.rng.integers(2**31))):
             self.encoder = self.make_encoder(self.feature_net, self.feature_dim)
             size = self.encoder.output.shape[-1]
-            self.forward_net = head(
-                size + action_size, self.forward_net_hiddens, self.forward_net_activation, size
-            )
-            self.inverse_net = head(
-                2 * size, self.inverse_net_hiddens, self.inverse_net_activation, action_size
-            )
+            self.forward_net = head(size + action_size, self.forward_net_hiddens, self.forward_net_activation, size)
+            self.inverse_net = head(2 * size, self.inverse_net_hiddens, self.inverse_net_activation, action_size)
         models = (self.encoder, self.forward_net, self.inverse_net)
         self.trained = [variable for model in models for variable in model.trainable_variables]
         self.optimizer = keras.optimizers.Adam(value_at(self.lr, 0))
         self.optimizer.build(self.trained)
-        self.variables = [
-            *(variable for model in models for variable in model.variables),
-            *self.optimizer.variables,
-        ]
+        self.variables = [*(variable for model in models for variable in model.variables), *self.optimizer.variables]
         self.state = [*self.variables, *self.policy.variables]
         self.update = self.policy.compiled_function(self._update, self.state, self.variables)
 
@@ -114,9 +102,7 @@ class Curiosity(IntrinsicReward):
         encoded = [*(one_hot(actions[:, index], count) for index, count in enumerate(codec.choices)), numbers]
 
         def loss() -> tuple[Tensor, Batch]:
-            now, then = (
-                self.encoder(self.policy.observe(batch, prefix), training=True) for prefix in ("", "next_")
-            )
+            now, then = (self.encoder(self.policy.observe(batch, prefix), training=True) for prefix in ("", "next_"))
             predicted = self.forward_net(ops.concatenate([now, *encoded], axis=1))
             guess = self.inverse_net(ops.concatenate([now, then], axis=1))
             # Continuous actions count as normal with deviation 1, which makes their loss a squared error.
@@ -133,13 +119,9 @@ class Curiosity(IntrinsicReward):
         size = 16
         while size < rows:  # Few sizes, as each is compiled.
             size *= 4
-        names = [
-            prefix + name for name in ("obs", *self.policy.view_requirements) for prefix in ("", "next_")
-        ]
+        names = [prefix + name for name in ("obs", *self.policy.view_requirements) for prefix in ("", "next_")]
         inputs = nest.pad_rows({name: batch[name] for name in (*names, "actions")}, size)
-        rates = {
-            name: np.array(value_at(getattr(self, name), timestep), np.float32) for name in ("beta", "lr")
-        }
+        rates = {name: np.array(value_at(getattr(self, name), timestep), np.float32) for name in ("beta", "lr")}
         results = self.update({**inputs, **rates, "weights": (np.arange(size) < rows).astype(np.float32)})
         bonus = value_at(self.eta, timestep) * results["error"][:rows]
         batch["rewards"] = batch["rewards"] + bonus

@@ -19,9 +19,7 @@ class IntrinsicReward(WrappingExploration):
         latest: Its statistics.
     """
 
-    def __init__(
-        self, sub_exploration: Exploration | None, random_timesteps: int, statistics: Sequence[str]
-    ) -> None:
+    def __init__(self, sub_exploration: Exploration | None, random_timesteps: int, statistics: Sequence[str]) -> None:
         super().__init__(sub_exploration, random_timesteps)
         self.variables: list[keras.Variable] = []
         self.latest = dict.fromkeys(statistics, 0.0)
@@ -32,20 +30,14 @@ class IntrinsicReward(WrappingExploration):
         x = networks.features(obs, self.policy.input_space, own)
         if own is None:
             plain = {"norm_layer_type": "none", "activation": config["activation"]}
-            x = networks.mlp(
-                x, config["hidden_units"], outputs, plain, initializer=keras.initializers.GlorotUniform
-            )
+            x = networks.mlp(x, config["hidden_units"], outputs, plain, initializer=keras.initializers.GlorotUniform)
         return keras.Model(obs, x)
 
     def statistics(self) -> dict[str, float]:
         return dict(self.latest)
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            **super().get_state(),
-            "variables": get_values(self.variables),
-            "statistics": dict(self.latest),
-        }
+        return {**super().get_state(), "variables": get_values(self.variables), "statistics": dict(self.latest)}
 
     def set_state(self, state: dict[str, Any]) -> None:
         set_values(self.variables, state["variables"], f"{type(self).__name__} weights")

@@ -30,9 +30,7 @@ class ActionNoise(Exploration):
         self.initial_scale = checks.non_negative("initial_scale", initial_scale)
         self.final_scale = checks.non_negative("final_scale", final_scale)
         self.scale_timesteps = checks.whole(0)("scale_timesteps", scale_timesteps)
-        self.scale_schedule = scale_schedule and or_schedule(checks.non_negative)(
-            "scale_schedule", scale_schedule
-        )
+        self.scale_schedule = scale_schedule and or_schedule(checks.non_negative)("scale_schedule", scale_schedule)
         self.last_timestep = 0
 
     @property
@@ -41,11 +39,7 @@ class ActionNoise(Exploration):
         if self.scale_schedule is not None:
             return value_at(self.scale_schedule, self.last_timestep)
         return ramp(
-            self.last_timestep,
-            self.random_timesteps,
-            self.scale_timesteps,
-            self.initial_scale,
-            self.final_scale,
+            self.last_timestep, self.random_timesteps, self.scale_timesteps, self.initial_scale, self.final_scale
         )
 
     @scale.setter
@@ -71,9 +65,7 @@ class ActionNoise(Exploration):
         if timestep < self.random_timesteps:
             return without_logp(action_distribution.uniform_sample(self.rng))
         actions = actions + self.scale * self.noise(actions.shape, bounded)
-        return without_logp(
-            np.where(bounded, np.minimum(np.maximum(actions, -1), 1), actions).astype(np.float32)
-        )
+        return without_logp(np.where(bounded, np.minimum(np.maximum(actions, -1), 1), actions).astype(np.float32))
 
     def statistics(self) -> dict[str, float]:
         return {"noise_scale": self.scale}
@@ -147,9 +139,7 @@ class OrnsteinUhlenbeckNoise(ActionNoise):
 
     def noise(self, shape: tuple[int, ...], bounded: np.ndarray) -> np.ndarray:
         if len(self.ou_state) < shape[0]:
-            self.ou_state = np.pad(
-                self.ou_state, np.stack([(0, 0), np.subtract(shape, self.ou_state.shape)], axis=1)
-            )
+            self.ou_state = np.pad(self.ou_state, np.stack([(0, 0), np.subtract(shape, self.ou_state.shape)], axis=1))
         state = self.ou_state[: shape[0]]
         state += self.ou_sigma * self.rng.standard_normal(shape) - self.ou_theta * state
         return self.ou_base_scale * state * (1 + bounded)

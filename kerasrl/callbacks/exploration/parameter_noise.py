@@ -34,10 +34,7 @@ class ParameterNoise(WrappingExploration):
     gives_logp = False
 
     def __init__(
-        self,
-        initial_stddev: float = 1.0,
-        random_timesteps: int = 10_000,
-        sub_exploration: Exploration | None = None,
+        self, initial_stddev: float = 1.0, random_timesteps: int = 10_000, sub_exploration: Exploration | None = None
     ) -> None:
         super().__init__(sub_exploration, random_timesteps)
         self.initial_stddev = self.stddev = checks.non_negative("initial_stddev", initial_stddev)
@@ -58,14 +55,9 @@ class ParameterNoise(WrappingExploration):
         if env_index not in self.noise:
             layers = [layer for network in acting.networks for layer in all_layers(network)]
             norms = {
-                id(v)
-                for layer in layers
-                if isinstance(layer, keras.layers.LayerNormalization)
-                for v in layer.weights
+                id(v) for layer in layers if isinstance(layer, keras.layers.LayerNormalization) for v in layer.weights
             }
-            acts = {
-                id(variable) for network in acting.networks for variable in network.trainable_weights
-            } - norms
+            acts = {id(variable) for network in acting.networks for variable in network.trainable_weights} - norms
             self.noise[env_index] = {
                 index: self.stddev * self.rng.standard_normal(variable.shape, np.float32)
                 for index, variable in enumerate(acting.variables)
@@ -79,9 +71,9 @@ class ParameterNoise(WrappingExploration):
         clean = action_distribution
         if explore:
             outputs = [
-                self.policy.acting.forward(
-                    nest.take(clean.observed, slice(row, row + 1)), noise=self._noise_of(row)
-                )[0].inputs
+                self.policy.acting.forward(nest.take(clean.observed, slice(row, row + 1)), noise=self._noise_of(row))[
+                    0
+                ].inputs
                 for row in range(len(clean.inputs))
             ]
             action_distribution = type(clean)(np.concatenate(outputs), clean.codec, clean.mask)

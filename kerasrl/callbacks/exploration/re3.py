@@ -7,12 +7,12 @@ import numpy as np
 
 from kerasrl.callbacks.exploration.base import Exploration
 from kerasrl.callbacks.exploration.intrinsic import IntrinsicReward
+from kerasrl.policies import networks
 from kerasrl.policies.normalizers import merge_moments
 from kerasrl.schedules import Rate, or_schedule, value_at
 from kerasrl.utils import checks
 from kerasrl.utils.configurable import register
 from kerasrl.utils.nest import Batch
-from kerasrl.utils.variables import seeded
 
 BLOCK_ROWS = 512
 
@@ -67,12 +67,11 @@ class RE3(IntrinsicReward):
 
     def build(self) -> None:
         super().build()
-        with seeded(int(self.rng.integers(2**31))):
+        with networks.building(int(self.rng.integers(2**31))):
             network = self.make_encoder(self.encoder, self.embeds_dim)
         self.variables = list(network.variables)
         self.embed = self.policy.compiled_function(
-            lambda batch: network(self.policy.observe(batch, "next_")),
-            [*self.variables, *self.policy.variables],
+            lambda batch: network(self.policy.observe(batch, "next_")), [*self.variables, *self.policy.variables]
         )
 
     def current_beta(self) -> float:
@@ -82,9 +81,7 @@ class RE3(IntrinsicReward):
 
     def on_learn_on_batch(self, batch: Batch) -> None:
         names = [f"next_{name}" for name in ("obs", *self.policy.view_requirements)]
-        distances = kth_neighbour_distances(
-            self.embed.on_rows({name: batch[name] for name in names}), self.k_nn
-        )
+        distances = kth_neighbour_distances(self.embed.on_rows({name: batch[name] for name in names}), self.k_nn)
         self.moments = merge_moments(self.moments, distances[:, None])
         bonus = self.current_beta() * np.log1p(distances / (np.sqrt(self.moments[2]) + 1e-8))
         batch["rewards"] = batch["rewards"] + bonus.astype(np.float32)

@@ -34,9 +34,7 @@ class Random(Exploration):
         self, *, action_distribution: ActionDistribution, timestep: int, explore: bool = True
     ) -> Choice:
         distribution = action_distribution
-        return without_logp(
-            distribution.uniform_sample(self.rng) if explore else distribution.deterministic_sample()
-        )
+        return without_logp(distribution.uniform_sample(self.rng) if explore else distribution.deterministic_sample())
 
 
 @register
@@ -89,9 +87,7 @@ class EpsilonGreedy(Exploration):
         self.final_epsilon = checks.fraction("final_epsilon", final_epsilon)
         self.warmup_timesteps = checks.whole(0)("warmup_timesteps", warmup_timesteps)
         self.epsilon_timesteps = checks.whole(0)("epsilon_timesteps", epsilon_timesteps)
-        self.epsilon_schedule = epsilon_schedule and or_schedule(checks.fraction)(
-            "epsilon_schedule", epsilon_schedule
-        )
+        self.epsilon_schedule = epsilon_schedule and or_schedule(checks.fraction)("epsilon_schedule", epsilon_schedule)
         self.last_timestep = 0
 
     @property
@@ -100,11 +96,7 @@ class EpsilonGreedy(Exploration):
         if self.epsilon_schedule is not None:
             return value_at(self.epsilon_schedule, self.last_timestep)
         return ramp(
-            self.last_timestep,
-            self.warmup_timesteps,
-            self.epsilon_timesteps,
-            self.initial_epsilon,
-            self.final_epsilon,
+            self.last_timestep, self.warmup_timesteps, self.epsilon_timesteps, self.initial_epsilon, self.final_epsilon
         )
 
     @epsilon.setter

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+
+.PHONY: demo test test-tensorflow test-jax test-torch lint wheel
+
+demo: .venv/.core
+	$(BIN)/kerasrl train ppo CartPole-v1 --steps 100000 --seed 0
+	@echo "(tensorboard is in $(BIN))"
+
+test: .venv/.dev
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going test-tensorflow test-jax test-torch
+
+test-tensorflow test-jax: test-%: .venv/.dev
+	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider
+
+test-torch: .venv/.dev
+	KERAS_BACKEND=torch $(BIN)/pytest -q -p no:cacheprovider -m torch
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.core
+
+# Installs the wheel outside the checkout and runs the README's script there.
+wheel: .venv/.dev
+	$(BIN)/python tests/check_wheel.py
