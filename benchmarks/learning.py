@@ -8,6 +8,7 @@ Each finished run is appended to results/learning.jsonl, with its learning curve
 
 import argparse
 import fnmatch
+import functools
 import json
 import statistics
 import time
@@ -109,7 +110,7 @@ CASES = {
     ),
     **compared(
         "cliffwalk",
-        Case(DQN, tasks.Cliffwalk, 20_000, 1, 1, 5),
+        Case(DQN, functools.partial(tasks.Cliffwalk, 13), 40_000, 1, 1, 5),
         prioritized=lambda: {**BLIND, "exploration": callbacks.Random(), "replay": replay.PrioritizedReplayBuffer()},
         uniform=lambda: {**BLIND, "exploration": callbacks.Random()},
     ),
@@ -154,7 +155,8 @@ def report():
         returns, backends = ([row["return"] for row in rows], ", ".join(sorted({row["backend"] for row in rows})))
         each = ", ".join(f"{value:.4g}" for value in returns)
         print(
-            f"| {name} | {CASES[name].steps:,} | {CASES[name].target:g} | {statistics.median(returns):.4g} | {each} | {backends} |"
+            f"| {name} | {CASES[name].steps:,} | {CASES[name].target:g} | {statistics.median(returns):.4g} "
+            f"| {each} | {backends} |"
         )
         kerasrl.plot(rows, axis=axis).set(title=name, xlabel="", ylabel="")
     figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "learning.png", dpi=70)

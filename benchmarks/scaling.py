@@ -31,18 +31,15 @@ def measure():
 
     start_ray(4)
     speeds = {workers: train(slow_cartpole, workers, 1024) for workers in (1, 4)}
-    for workers, (_, logs) in speeds.items():
-        print(
-            f"{workers} workers: {logs['steps_per_second']:.0f} steps/s, {logs['steps_per_second'] / speeds[1][1]['steps_per_second']:.2f}×"
-        )
+    one, four = (logs["steps_per_second"] for _, logs in speeds.values())
+    print(f"1 worker: {one:.0f} steps/s. 4 workers: {four:.0f}, {four / one:.2f}×")
     agent, logs = speeds[4]
     print(f"Learning: {1e6 * logs['learning_time_share'] / logs['steps_per_second']:.1f} µs a step")
     waiting = 1 - sum(logs[f"{name}_time_share"] for name in ("env", "acting", "learning"))
     print(f"Handing over: {1e3 * waiting * 1024 / logs['steps_per_second'] / 4:.2f} ms a worker and round")
     print(f"Weights: {sum(variable.numpy().nbytes for variable in agent.policy.acting.shared_variables):,} bytes")
-    print(
-        f"A row: {sum(leaf.nbytes for leaf in nest.flatten(kerasrl.policies.batches.placeholder_transitions(agent.policy, 1)))} bytes"
-    )
+    row = kerasrl.policies.batches.placeholder_transitions(agent.policy, 1)
+    print(f"A row: {sum(leaf.nbytes for leaf in nest.flatten(row))} bytes")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
+import signal
+
 import pytest
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with Ctrl-C ignored.
 
 
 @pytest.fixture(autouse=True)

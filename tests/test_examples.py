@@ -9,7 +9,12 @@ import pytest
 import kerasrl
 from tests.helpers import ROOT
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text()]
+# tests/distributed runs the block in scaling.md, on a Ray that cannot reach outside.
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text() and page.stem != "scaling"
+]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
@@ -31,8 +36,7 @@ def test_page(page, monkeypatch):
     )
     monkeypatch.setenv("MPLBACKEND", "Agg")
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        if "RayCollector" not in block:  # tests/distributed runs that one, on a Ray that cannot reach outside.
-            exec(block, namespace)
+        exec(block, namespace)
     assert len(namespace) > 2
 
 

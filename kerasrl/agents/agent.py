@@ -18,7 +18,7 @@ from kerasrl.agents.base import AgentBase
 from kerasrl.agents.loop import TrainingRun
 from kerasrl.callbacks import Exploration, TensorBoard
 from kerasrl.callbacks.hooks import Hooks, as_list
-from kerasrl.callbacks.progress import Progress, resolve_verbosity
+from kerasrl.callbacks.progress import ProgressBar, ProgressLines, resolve_verbosity
 from kerasrl.policies import Policy
 from kerasrl.rollout import Collector, Envs, open_envs
 from kerasrl.rollout.evaluation import evaluation_copies, play
@@ -123,7 +123,7 @@ class Agent(AgentBase):
         self.history = next(
             (each for each in given if isinstance(each, keras.callbacks.History)), keras.callbacks.History()
         )
-        reporting = [*boards, *([Progress(verbose)] if verbose else []), self.history]
+        reporting = [*boards, *([ProgressBar() if verbose == 1 else ProgressLines()] if verbose else []), self.history]
         return [
             *self.exploration.parts(),
             *(each for each in given if each not in explorations + reporting),
@@ -181,7 +181,6 @@ class Agent(AgentBase):
             for callback in hooks.callbacks:
                 callback.set_model(self)
             hooks.call("on_test_begin", {})
-            hooks = Hooks(hooks.callbacks)  # A callback may have set hooks on itself.
             results = play(
                 envs,
                 self.policy,
@@ -194,7 +193,8 @@ class Agent(AgentBase):
             hooks.call("on_test_end", {name: value for name, value in results.items() if name != "returns"})
         if verbose:
             print(
-                f"Return over {episodes} episodes: {results['episode_return']:.2f} ± {results['episode_return_std']:.2f}"
+                f"Return over {episodes} episodes: {results['episode_return']:.2f} "
+                f"± {results['episode_return_std']:.2f}"
             )
         return results
 
@@ -237,7 +237,7 @@ class Agent(AgentBase):
             if isinstance(network, keras.Model) and network.trainable and network.weights:
                 network.summary(print_fn=lambda text, **_: print_fn(text))
 
-    def save(self, filepath: str | os.PathLike[str], include_replay: bool = True, overwrite: bool = True) -> None:
+    def save(self, filepath: str | os.PathLike[str], include_replay: bool = True, *, overwrite: bool = True) -> None:
         """Writes all training state to a `.keras` or `.h5` file, atomically. `kerasrl.load` reads it."""
         state = self.file_state()
         self._write(filepath, (".keras", ".h5"), state if include_replay else {**state, "replay": None}, overwrite)

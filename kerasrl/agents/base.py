@@ -15,7 +15,7 @@ from kerasrl import saving
 from kerasrl.agents.session import ActingSession
 from kerasrl.agents.settings import Chosen, Setting, declare, setting
 from kerasrl.agents.trainer import OffPolicyTrainer, OnPolicyTrainer, Trainer
-from kerasrl.callbacks import EpsilonGreedy, Exploration, StochasticSampling
+from kerasrl.callbacks import EpsilonGreedy, Exploration, GaussianNoise, StochasticSampling
 from kerasrl.policies import Policy
 from kerasrl.replay import ReplayBuffer
 from kerasrl.rollout.sources import require_spaces
@@ -152,7 +152,11 @@ class AgentBase(_Declaring):
     def default_exploration(self) -> Exploration:
         """The exploration to use if none is given."""
         warmup = 0 if self.replay is None else self.warmup_steps
-        return StochasticSampling(warmup) if self.policy.is_stochastic else EpsilonGreedy(warmup_timesteps=warmup)
+        if self.policy.is_stochastic:
+            return StochasticSampling(warmup)
+        if self.policy.action_codec.continuous:
+            return GaussianNoise(random_timesteps=warmup, stddev=0.1, final_scale=1.0)
+        return EpsilonGreedy(warmup_timesteps=warmup, epsilon_timesteps=10_000)
 
     def default_num_envs(self) -> int:
         """How many envs `fit` makes from an id or a function."""

@@ -9,7 +9,6 @@ from keras import ops
 from kerasrl.agents.agent import Agent
 from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network, has_images
 from kerasrl.agents.settings import Chosen, setting
-from kerasrl.callbacks import EpsilonGreedy, Exploration
 from kerasrl.policies import Categorical, Policy, networks
 from kerasrl.policies.distributions import pick
 from kerasrl.policies.layers import Dueling, MeanOfQuantiles
@@ -126,6 +125,3 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
             "model",
             ["encoder", "hidden_units", "activation", "norm_layer_type", *["dueling"] * chosen.values["dueling"]],
         )
-
-    def default_exploration(self) -> Exploration:
-        return EpsilonGreedy(warmup_timesteps=self.warmup_steps, epsilon_timesteps=10_000, final_epsilon=0.05)

@@ -35,7 +35,7 @@ class TrainingRun:
         try:
             monitors.prepare(self.hooks.callbacks, self.policy, self._log_names)
             self.hooks.call("on_train_begin", {})
-            self.hooks = hooks = Hooks(self.hooks.callbacks)  # A callback may have set hooks on itself.
+            hooks = self.hooks
             # A user's hook may assign weights, and the host actor works on a copy of them.
             self.refreshes = any(not _is_ours(hook) for hook in (*hooks.batch_begin, *hooks.batch_end))
             logs = {}

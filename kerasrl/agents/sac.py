@@ -105,5 +105,5 @@ class SAC(ActorCriticAgent):
     target_entropy: float | None = setting(
         default=None,
         check=finite,
-        doc="In nats. The default is −1 per Box dimension, or half the largest entropy of the allowed discrete actions.",
+        doc="In nats. The default is −1 per Box dimension, or half the most that the allowed choices can have.",
     )

@@ -19,7 +19,8 @@ class ActingSession:
 
     def reset(self) -> None:
         self.pipelines: Any = None
-        self.actions = self.state = None
+        self.actions: Any = None
+        self.state: Any = None
 
     def act(self, observation: Any, mask: Any, explore: bool, reward: float) -> Any:
         policy, exploration = self.policy, self.policy.exploration if explore else None

@@ -6,7 +6,6 @@ from keras import ops
 from kerasrl.agents.actor_critic import ActorCriticAgent
 from kerasrl.agents.base import a_network
 from kerasrl.agents.settings import setting
-from kerasrl.callbacks import Exploration, GaussianNoise
 from kerasrl.policies import ActorCriticPolicy, Deterministic, Objective, Policy
 from kerasrl.schedules import Rate, or_schedule
 from kerasrl.utils.checks import non_negative, one_of
@@ -76,6 +75,3 @@ class TD3(ActorCriticAgent):
     clip_policy_noise: Rate = setting(
         default=0.5, check=or_schedule(non_negative), doc="The largest size of that noise."
     )
-
-    def default_exploration(self) -> Exploration:
-        return GaussianNoise(random_timesteps=self.warmup_steps, stddev=0.1, final_scale=1.0)

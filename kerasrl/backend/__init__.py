@@ -15,6 +15,7 @@ if NAME not in ("tensorflow", "jax", "torch"):
 _module = importlib.import_module(f"kerasrl.backend.{NAME}")
 
 value_and_grad = _module.value_and_grad
+apply_gradients = _module.apply_gradients
 branch = _module.branch
 loop = _module.loop
 compile_function = _module.compile_function

@@ -49,6 +49,15 @@ def value_and_grad(
     return loss, aux, gradients
 
 
+def apply_gradients(optimizer: keras.Optimizer, pairs: Sequence[tuple[Any, keras.Variable]]) -> None:
+    """Makes the optimizer's update."""
+    if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return optimizer.apply_gradients(pairs)
+    gradients, variables = map(list, zip(*pairs, strict=True))  # Its `apply` assigns inside a branch.
+    trained, slots = optimizer.stateless_apply(_values(optimizer.variables), gradients, _values(variables))
+    return _assign([*variables, *optimizer.variables], [*trained, *slots])
+
+
 def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
     """Runs `function` for its assignments if `condition` holds."""
     if isinstance(condition, jax.core.Tracer):

@@ -24,6 +24,11 @@ def value_and_grad(
     return loss, aux, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
 
+def apply_gradients(optimizer: keras.Optimizer, pairs: Sequence[tuple[Any, keras.Variable]]) -> None:
+    """Makes the optimizer's update."""
+    optimizer.apply_gradients(pairs)
+
+
 def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
     """Runs `function` for its assignments if `condition` holds."""
     tf.cond(condition, function, lambda: None)
@@ -93,7 +98,8 @@ class _Mirrored(Devices):
         return tf.distribute.get_replica_context().all_reduce("MEAN", tf.cast(value, tf.float32))
 
     def join(self, rows: Any) -> Any:
-        return tf.distribute.get_replica_context().all_gather(rows, axis=0)
+        joined = tf.distribute.get_replica_context().all_gather(rows, axis=0)
+        return tf.ensure_shape(joined, (rows.shape[0] * self.copies, *rows.shape[1:]))
 
 
 def current_devices() -> Devices:

@@ -24,6 +24,11 @@ def value_and_grad(
     return loss.detach(), aux, list(torch.autograd.grad(loss, sources, materialize_grads=True))
 
 
+def apply_gradients(optimizer: keras.Optimizer, pairs: Sequence[tuple[Any, keras.Variable]]) -> None:
+    """Makes the optimizer's update."""
+    optimizer.apply_gradients(pairs)
+
+
 def branch(condition: Any, function: Callable[[], None], state: Variables) -> None:
     """Runs `function` for its assignments if `condition` holds."""
     if condition:

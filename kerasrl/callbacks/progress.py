@@ -24,54 +24,63 @@ def _format_return(value: float) -> str:
     return f"{value:,.{2 if abs(value) < 100 else 0}f}" if math.isfinite(value) else "-"
 
 
-class Progress(Callback):
-    """A bar, or a line per epoch, with the return, the steps per second and the time left."""
-
-    def __init__(self, verbose: int) -> None:
-        super().__init__()
-        self.verbose, self.validation = verbose, ""
-        self.bar: Any = None
-
+class _Progress(Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         agent, device = self.model, (backend.gpu_devices() or ["CPU"])[0]
         where = f", logs in {agent.log_dir}" if self.params["log_dir"] else ""
         print(f"{type(agent).__name__} on {self.params['env_name']} with {backend.NAME} on {device}{where}", flush=True)
-        self.clock, self.episodes = agent.policy.clock, agent.trainer.episodes
-        if self.verbose == 1:
-            self.bar = tqdm(
-                total=max(self.params["end_step"], agent.timestep),
-                initial=agent.timestep,
-                file=sys.stdout,
-                unit=" steps",
-                unit_scale=True,
-                dynamic_ncols=True,
-                smoothing=0.1,
-                bar_format="{n_fmt}/{total_fmt} {bar} {desc}, {rate_noinv_fmt}, {remaining} left",
-                desc="return -",
-            )
-            self.on_train_batch_end = self.on_episode_end = self._advance  # type: ignore[method-assign,assignment]
-
-    def _advance(self, *_: Any) -> None:
-        self.bar.update(min(self.clock.timestep, self.bar.total) - self.bar.n)
-        if self.bar.n == self.bar.last_print_n:
-            self._describe()
-
-    def _describe(self) -> None:
-        self.bar.desc = f"return {_format_return(self.episodes.means()['episode_return'])}{self.validation}"
+        self.clock, self.episodes, self.validation = agent.policy.clock, agent.trainer.episodes, ""
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_episode_return" in logs:
             self.validation = f", validation {_format_return(logs['val_episode_return'])}"
-        if self.bar is not None:
-            self._describe()
-            return self._advance()
+
+    def returns(self) -> str:
+        return f"return {_format_return(self.episodes.means()['episode_return'])}{self.validation}"
+
+
+class ProgressLines(_Progress):
+    """A plain line per epoch, with the return, the steps per second and the time left."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
         step, end, speed = logs["timestep"], self.params["end_step"], logs["steps_per_second"]
+        left = tqdm.format_interval(max(0, end - step) / speed)
         print(
-            f"step {step:,}/{end:,}: return {_format_return(logs['episode_return'])}{self.validation}, "
-            f"loss {logs['loss']:.3g}, {speed:,.0f} steps/s, {tqdm.format_interval(max(0, end - step) / speed)} left",
+            f"step {step:,}/{end:,}: {self.returns()}, loss {logs['loss']:.3g}, {speed:,.0f} steps/s, {left} left",
             flush=True,
         )
-        return None
+
+
+class ProgressBar(_Progress):
+    """The same as a bar that is redrawn."""
+
+    bar: Any = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        self.bar = tqdm(
+            total=max(self.params["end_step"], self.clock.timestep),
+            initial=self.clock.timestep,
+            file=sys.stdout,
+            unit=" steps",
+            unit_scale=True,
+            dynamic_ncols=True,
+            smoothing=0.1,
+            bar_format="{n_fmt}/{total_fmt} {bar} {desc}, {rate_noinv_fmt}, {remaining} left",
+            desc=self.returns(),
+        )
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.bar.update(min(self.clock.timestep, self.bar.total) - self.bar.n):  # True when it has redrawn.
+            self.bar.desc = self.returns()
+
+    on_episode_end = on_train_batch_end  # There are no batches during warm-up.
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self.bar.desc = self.returns()
+        self.on_train_batch_end()
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.bar is not None:

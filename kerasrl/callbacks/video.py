@@ -29,12 +29,12 @@ class Video(Callback):
 
     def __init__(self, path: str | os.PathLike[str] | None = None, every: int = 5, max_frames: int = 500) -> None:
         super().__init__()
-        self.path = path and Path(path)
+        self.path = None if path is None else Path(path)
         if self.path and self.path.suffix != ".gif":
             raise ValueError(f"A video's name must end in .gif, but it is {os.fspath(self.path)!r}.")
         self.every, self.max_frames = (checks.whole(1)("every", every), checks.whole(1)("max_frames", max_frames))
-        self.film: _Film | None = None
-        self.due = False
+        self.frames: list[Image.Image] = []
+        self.due = self.filming = False
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self.params["validation"]:
@@ -44,13 +44,13 @@ class Video(Callback):
         self.due = epoch % self.every == 0 or epoch + 1 == self.params["epochs"]
 
     def validation_twin(self) -> Callback | None:
-        self.film = _Film(self.max_frames) if self.due else None
-        return self.film
+        self.frames, self.filming = [], self.due
+        return self if self.due else None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.film is not None:
-            data, (width, height) = self._save(self.film), self.film.frames[0].size
-            image = Summary.Image(height=height, width=width, encoded_image_string=data)
+        if self.frames:
+            width, height = self.frames[0].size
+            image = Summary.Image(height=height, width=width, encoded_image_string=self._save())
             for board in self.params["callbacks"]:
                 if isinstance(board, TensorBoard):
                     board.write([Summary.Value(tag="validation/video", image=image)])
@@ -58,43 +58,10 @@ class Video(Callback):
     def on_test_begin(self, logs: Any = None) -> None:
         if not self.path:
             raise ValueError("In evaluate, Video needs a path, as in Video('episode.gif').")
-        self.film = _Film(self.max_frames)
-        self.film.set_model(self.model)
-        vars(self).update({name: getattr(self.film, name) for name in _Film.HOOKS})
+        self.frames, self.filming = [], True
 
     def on_test_end(self, logs: Any = None) -> None:
-        for name in _Film.HOOKS:
-            delattr(self, name)
-        self._save(self.film)
-
-    def _save(self, film: Any) -> bytes:
-        first, *others = film.frames
-        first.save(
-            buffer := io.BytesIO(), "GIF", save_all=True, append_images=others, duration=film.milliseconds, loop=0
-        )
-        if self.path:
-            with atomic_path(self.path) as draft:
-                draft.write_bytes(buffer.getvalue())
-        return buffer.getvalue()
-
-
-class _Film(Callback):
-    HOOKS = ("on_episode_start", "on_step_end", "on_episode_end")
-
-    def __init__(self, max_frames: int) -> None:
-        super().__init__()
-        self.frames: list[Image.Image] = []
-        self.room = max_frames
-
-    def _shoot(self) -> None:
-        env = self.model.env
-        if env.render_mode != "rgb_array":
-            raise ValueError("Video needs an env made with render_mode='rgb_array'.")
-        if self.room > 0:
-            image = Image.fromarray(env.render()[0] if isinstance(env, gym.vector.VectorEnv) else env.render())
-            image.thumbnail((400, 400))
-            self.frames.append(image)
-            self.room, self.milliseconds = self.room - 1, max(20, 1000 // env.metadata.get("render_fps", 30))
+        self._save()
 
     def on_episode_start(self, env_index: int, logs: dict[str, Any]) -> None:
         if env_index == 0:
@@ -104,5 +71,22 @@ class _Film(Callback):
         self._shoot()
 
     def on_episode_end(self, env_index: int, logs: dict[str, Any]) -> None:
-        if env_index == 0:
-            self.room = 0
+        self.filming &= env_index != 0
+
+    def _shoot(self) -> None:
+        if self.filming and len(self.frames) < self.max_frames:
+            env = self.model.env
+            if env.render_mode != "rgb_array":
+                raise ValueError("Video needs an env made with render_mode='rgb_array'.")
+            picture = env.render()
+            self.frames.append(Image.fromarray(picture[0] if isinstance(env, gym.vector.VectorEnv) else picture))
+            self.frames[-1].thumbnail((400, 400))
+            self.milliseconds = max(20, 1000 // env.metadata.get("render_fps", 30))
+
+    def _save(self) -> bytes:
+        (first, *others), buffer = self.frames, io.BytesIO()
+        first.save(buffer, "GIF", save_all=True, append_images=others, duration=self.milliseconds, loop=0)
+        if self.path:
+            with atomic_path(self.path) as draft:
+                draft.write_bytes(buffer.getvalue())
+        return buffer.getvalue()

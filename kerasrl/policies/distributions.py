@@ -98,7 +98,7 @@ class Categorical(ActionDistribution):
             return self.logits.argmax(1).astype(np.int32)
         # Keras's argmax uses bit operations on TensorFlow, which ONNX and LiteRT lack.
         count, best = self.logits.shape[1], ops.max(self.logits, axis=1, keepdims=True)
-        return ops.min(ops.where(self.logits == best, ops.arange(count, dtype="int32"), count - 1), axis=1)
+        return ops.min(ops.where(self.logits == best, np.arange(count, dtype="int32"), count - 1), axis=1)
 
     def sample(self, rng: Any) -> Any:
         if self.xp is np:

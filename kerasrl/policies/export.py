@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerasrl import backend
 from kerasrl.policies import batches
 from kerasrl.policies.connectors import Stateless
 from kerasrl.policies.views import Views
@@ -84,6 +85,23 @@ def export_policy(policy: Any, path: str | os.PathLike[str], format: str | None)
     path = Path(path).expanduser()
     if path.is_dir() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
         raise FileExistsError(f"{path} is a folder that holds other files. Export to a new path.")
-    model = greedy_model(policy)
+    model, format = greedy_model(policy), format or FORMATS.get(path.suffix, "tf_saved_model")
     with atomic_path(path) as draft:
-        model.export(str(draft), format=format or FORMATS.get(path.suffix, "tf_saved_model"), verbose=False)
+        model.export(str(draft), format=format, verbose=False)
+        if format == "onnx" and backend.NAME == "jax":
+            _name_onnx_ends(draft, [each.name for each in model.inputs], sorted(model.output))
+
+
+def _name_onnx_ends(path: Path, inputs: list[str], outputs: list[str]) -> None:
+    """JAX's converter makes up names for a graph's inputs and outputs."""
+    import onnx
+
+    model = onnx.load(path)
+    graph = model.graph
+    names = dict(zip([end.name for end in (*graph.input, *graph.output)], [*inputs, *outputs], strict=True))
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        for ends in (node.input, node.output):
+            ends[:] = [names.get(name, name) for name in ends]
+    onnx.save(model, path)

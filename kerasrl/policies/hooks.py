@@ -296,7 +296,7 @@ class PolicyHooks(saving.SavableModel):
     def apply_gradients_fn(self, optimizer: keras.Optimizer, grads_and_vars: Pairs) -> None:
         """Updates the variables, from clipped gradients."""
         if pairs := [pair for pair in grads_and_vars if pair[0] is not None]:
-            optimizer.apply_gradients(pairs)
+            backend.apply_gradients(optimizer, pairs)
 
     def update_targets(self) -> None:
         """Moves each target weight a fraction `tau` toward its network's; all the way if `tau` is None."""

@@ -66,7 +66,7 @@ _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = 
         lambda layer: _ACTIVATIONS[activations.relu],
     ),
     layers.LayerNormalization: (
-        lambda norm: np.ravel(norm.axis).tolist() == [-1] and not norm.rms_scaling,
+        lambda norm: norm.axis == [len(norm.get_build_config()["input_shape"]) - 1] and not norm.rms_scaling,
         _layer_norm,
     ),
     layers.Flatten: (lambda layer: layer.data_format == "channels_last", lambda _: lambda x: x.reshape(len(x), -1)),

@@ -59,7 +59,7 @@ class Features(SpaceLayer):
             values = values.reshape(len(values), -1)
             if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
                 places = values - leaf.space.start.ravel()
-                if leaf.size > 1:
+                if isinstance(leaf.space, spaces.MultiDiscrete):
                     places += np.cumsum(leaf.space.nvec) - leaf.space.nvec.ravel()
                 values = np.zeros((len(values), _width(leaf.space)), np.float32)
                 values[np.arange(len(values))[:, None], places] = 1
@@ -107,7 +107,7 @@ class Affine(keras.Layer):
 
     def __init__(self, scale: list[float], offset: list[float], shape: list[int], **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
-        self.scale, self.offset, self.shape = np.float32(scale), np.float32(offset), tuple(shape)
+        self.scale, self.offset, self.shape = np.array(scale, "float32"), np.array(offset, "float32"), tuple(shape)
 
     def call(self, x: Any) -> Any:
         xp = namespace(x)

@@ -76,8 +76,8 @@ class Learner:
             if objective.every > 1
         }
         self.latest_names: dict[str, list[str]] = {}
-        self.saved_variables = [self.updates, *(variable for each in every for variable in each.variables)]
-        self.variables = [*self.saved_variables, self.coefficients, *self.latest.values()]
+        self.saved_variables = [self.updates, *self.latest.values(), *(v for each in every for v in each.variables)]
+        self.variables = [*self.saved_variables, self.coefficients]
         self.state = [*policy.variables, *self.variables]
         self.fetches: dict[str, Tensor] = {}
         self.recorded: Any = None
@@ -114,7 +114,7 @@ class Learner:
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """One update of each objective that is due, then of the targets. Returns scalar statistics."""
         self.updates.assign_add(1)
-        logs = {}
+        logs: Batch = {}
         for objective in self.objectives:
             update = functools.partial(self._update, objective, batch)
             logs |= update() if objective.every == 1 else self._delayed(objective, update)
@@ -274,8 +274,9 @@ class Learner:
 
     def _gradients(self, batch: Batch) -> Batch:
         def of_share(batch: Batch) -> Batch:
-            totals = {id(variable): ops.zeros_like(variable) for variable in self.policy.trainable_variables}
-            logs, batch = {}, batches.complete(self.policy, batch)
+            totals = {id(variable): ops.zeros(variable.shape) for variable in self.policy.trainable_variables}
+            logs: Batch = {}
+            batch = batches.complete(self.policy, batch)
             for objective in self.objectives:
                 pairs, statistics = self._differentiate(objective, batch)
                 logs |= statistics

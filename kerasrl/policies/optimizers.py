@@ -34,6 +34,7 @@ class FlatAdam(keras.optimizers.Adam):
         if self.built or size > MAX_FLAT_WEIGHTS or backend.current_devices().copies > 1:
             return super().build(variables)
         keras.Optimizer.build(self, variables)
+        self.trained = lambda: variables  # Keras would take a list for slots of this optimizer.
         self.order = [id(variable) for variable in variables]
         self.sizes = [math.prod(variable.shape) for variable in variables]
         self.moments = self.add_variable((2, size), dtype="float32", name="moments")
@@ -42,7 +43,9 @@ class FlatAdam(keras.optimizers.Adam):
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         if self.moments is None:
             return super().apply(grads, trainable_variables)
-        given = {id(v): (g, v) for g, v in zip(grads, trainable_variables, strict=True) if g is not None}
+        given = {
+            id(v): (g, v) for g, v in zip(grads, trainable_variables or self.trained(), strict=True) if g is not None
+        }
         if not given.keys() <= set(self.order):
             raise ValueError("This optimizer was built for other variables. List them all in one Objective.")
         parts = [

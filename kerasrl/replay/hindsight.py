@@ -44,7 +44,8 @@ class HindsightReplayBuffer(ReplayBuffer):
         entries = observation_space.spaces if isinstance(observation_space, gym.spaces.Dict) else {}
         if not all(isinstance(entries.get(key), gym.spaces.Box) for key in ("achieved_goal", "desired_goal")):
             raise ValueError(
-                f"Hindsight replay needs a Dict observation with the Box entries achieved_goal and desired_goal, not {observation_space}."
+                "Hindsight replay needs a Dict observation with the Box entries achieved_goal and desired_goal, "
+                f"not {observation_space}."
             )
         super().build(observation_space)
 
@@ -86,7 +87,7 @@ class HindsightReplayBuffer(ReplayBuffer):
         if len(rows):
             goals = self.columns["next_obs"]["achieved_goal"].take(self._later_slots(batch["slots"][rows], rng), axis=0)
             batch["obs"]["desired_goal"][rows] = batch["next_obs"]["desired_goal"][rows] = goals
-            arguments = (batch["next_obs"]["achieved_goal"][rows], goals, [{}] * len(rows))
+            arguments: Any = (batch["next_obs"]["achieved_goal"][rows], goals, [{}] * len(rows))
             rewards = np.asarray(self.compute_reward(*arguments))
             if rewards.shape != rows.shape:
                 raise ValueError(

@@ -17,7 +17,7 @@ class SumTree:
     """Sums over a wide tree, so that a batch takes a few NumPy calls on each of at most four levels."""
 
     def __init__(self, capacity: int) -> None:
-        self.levels = []  # From the leaves up. Each row holds the children of one node.
+        self.levels: list[np.ndarray] = []  # From the leaves up. Each row holds the children of one node.
         while not self.levels or capacity > 1:
             capacity = -(-capacity // FAN_OUT)
             self.levels.append(np.zeros((capacity, FAN_OUT)))

@@ -46,6 +46,8 @@ class Collector:
         self.running: np.ndarray | None = None
         self.max_episode_steps = math.inf
         self.cut_short = 0
+        self.inputs: Batch = {}
+        self.env_obs: Nest = None
         self.statistics: dict[str, float] = {}
         self.seconds = {"env": 0.0, "acting": 0.0}
 
@@ -195,9 +197,9 @@ class Collector:
             raise self._located(error, envs[error.row]) from None
         for env in envs:
             self.lengths[env] = 0
-        self.inputs = self._with_rows(getattr(self, "inputs", None), start.envs, inputs)
+        self.inputs = self._with_rows(self.inputs, start.envs, inputs)
         if self.hooks.step_end:
-            self.env_obs = self._with_rows(getattr(self, "env_obs", None), start.envs, context.env_obs)
+            self.env_obs = self._with_rows(self.env_obs, start.envs, context.env_obs)
         for hook in self.hooks.episode_start:
             for row, env in enumerate(envs):
                 if self.running is None or env in self.running:

@@ -82,7 +82,8 @@ class VectorEnvs(Envs):
             for index in np.flatnonzero(ended):
                 obs[index], infos[index] = (infos[index]["final_obs"], infos[index].get("final_info", infos[index]))
         obs, infos = self._rows(obs, infos, envs)
-        return Step(envs, obs, *(np.asarray(column)[envs] for column in (rewards, terminated, truncated)), infos)
+        rewards, terminated, truncated = (np.asarray(column)[envs] for column in (rewards, terminated, truncated))
+        return Step(envs, obs, rewards, terminated, truncated, infos)
 
     def restart(self, ended: np.ndarray) -> Start | None:
         if self.mode is AutoresetMode.NEXT_STEP:

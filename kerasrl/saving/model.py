@@ -30,7 +30,7 @@ class SavableModel(keras.Model):
     def apply_overrides(self, overrides: dict[str, Any]) -> None:
         """Lets arguments given to `load` win over the state that has just been restored."""
 
-    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+    def save(self, filepath: str | os.PathLike[str], *, overwrite: bool = True) -> None:
         """Writes a `.keras` or `.h5` file that `kerasrl.load` reads. The write is atomic."""
         self._write(filepath, (".keras", ".h5"), self.file_state(), overwrite)
 

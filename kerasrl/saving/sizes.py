@@ -33,9 +33,11 @@ def require_backed(build: Callable[[], Any], file_bytes: int, path: Any) -> None
     # Keras lists unallocated variables per thread, so a thread of its own discards them.
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(measure).exception()
-    # Any other error is left to the real build: a class of the user's may need its variables' values.
-    if isinstance(outcome, _Measured) and outcome.args[0] > file_bytes // 2:
+    if isinstance(outcome, OverflowError) or (isinstance(outcome, _Measured) and outcome.args[0] > file_bytes // 2):
         raise ValueError(
-            f"The settings in {path} describe {outcome.args[0]:,} weights, which its {file_bytes:,} bytes cannot "
-            "hold. The file is damaged, or an override changes the networks' size."
+            f"The settings in {path} describe more weights than its {file_bytes:,} bytes can hold. "
+            "The file is damaged, or an override changes the networks' size."
         )
+    # A class of the user's that makes a variable from a value cannot be measured, and is left to the real build.
+    if outcome and not isinstance(outcome, _Measured) and "in a stateless scope" not in str(outcome):
+        raise outcome

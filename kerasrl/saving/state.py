@@ -27,7 +27,7 @@ def write_state(store: Any, state: dict[str, Any]) -> None:
 
 
 def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(array.reshape(-1).view(np.uint8), zlib.crc32(f"{array.dtype.name}{array.shape}".encode()))
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, zlib.crc32(f"{array.dtype.name}{array.shape}".encode()))
 
 
 def require_known_version(version: int) -> None:

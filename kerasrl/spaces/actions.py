@@ -92,7 +92,7 @@ class ActionCodec:
         self.choices, self.continuous = self.env_choices, width - len(self.env_choices)
         self.bounded = np.concatenate([np.zeros(0, bool), *(leaf.bounded for leaf in self.intervals)])
         self._starts = np.cumsum([0, *self.env_choices[:-1]], dtype=np.int32)
-        self.combinations = None
+        self.combinations: np.ndarray | None = None
         if joint and len(self.choices) > 1 and not self.continuous:
             self._join_choices()
         self.is_single_choice = len(self.choices) == 1 and not self.continuous

@@ -32,7 +32,7 @@ def is_number(value: Any) -> bool:
 
 def whole(low: int, high: float = math.inf) -> Check:
     expects = f"a whole number of at least {low}" + (f" and at most {high}" if high < math.inf else "")
-    return Check(expects, lambda x: is_number(x) and isinstance(x, numbers.Integral) and low <= x <= high, int)
+    return Check(expects, lambda x: is_number(x) and isinstance(x, int | np.integer) and low <= int(x) <= high, int)
 
 
 def one_of(*choices: str) -> Check:

@@ -95,7 +95,7 @@ class Compiled:
 
     def __call__(self, inputs: dict[str, Nest], *options: Hashable) -> Nest:
         leaves = nest.flatten(inputs)
-        key = (options, frozenset(inputs), *[(leaf.shape, leaf.dtype) for leaf in leaves])
+        key: Any = (options, frozenset(inputs), *[(leaf.shape, leaf.dtype) for leaf in leaves])
         if key not in self.traces:
             self.traces[key] = self._prepare(Packing(inputs), options)
         if not self.writes or uninterrupted.depth:

@@ -17,7 +17,8 @@ count = lambda agent: len(agent.weights[-1].value.sharding.device_set)
     "tensorflow": """
 import tensorflow as tf
 tf.config.set_visible_devices([], "GPU")
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
 count = lambda agent: agent.policy.devices.copies
 """,

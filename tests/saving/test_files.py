@@ -38,7 +38,8 @@ def test_resuming_in_a_new_process_is_exact():
     for name, each in agents.items():
         each.save(name)
     run_python(
-        f"import kerasrl\nfrom tests.saving.resume import train\nfor name in {list(agents)}: train(kerasrl.load(name)).save(name)"
+        f"import kerasrl\nfrom tests.saving.resume import train\n"
+        f"for name in {list(agents)}: train(kerasrl.load(name)).save(name)"
     )
     assert [name for name, each in agents.items() if state_of(resume.train(each)) != state_of(kerasrl.load(name))] == []
 
@@ -173,7 +174,7 @@ def test_a_size_that_the_data_cannot_back_is_refused(agent, edit):
         config["config"] |= edit
         target.writestr("config.json", json.dumps(config))
         target.writestr("model.weights.h5", source.read("model.weights.h5"))
-    with pytest.raises(ValueError, match="cannot hold"):
+    with pytest.raises(ValueError, match="more weights than"):
         kerasrl.load("b.keras")
 
 
