@@ -35,9 +35,7 @@ def branch(condition: Any, function: Callable[[], None], state: Variables) -> No
         function()
 
 
-def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
-    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
-    return torch.stack([step(index) for index in range(count)])
+loop = None  # Nothing is compiled, so each update is its own call.
 
 
 def compile_function(

@@ -75,7 +75,8 @@ class ProgressBar(_Progress):
         if self.bar.update(min(self.clock.timestep, self.bar.total) - self.bar.n):  # True when it has redrawn.
             self.bar.desc = self.returns()
 
-    on_episode_end = on_train_batch_end  # There are no batches during warm-up.
+    def on_episode_end(self, env_index: int, logs: dict[str, Any]) -> None:
+        self.on_train_batch_end()  # There are no batches during warm-up.
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_end(epoch, logs)

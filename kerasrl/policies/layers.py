@@ -111,7 +111,8 @@ class Affine(keras.Layer):
 
     def call(self, x: Any) -> Any:
         xp = namespace(x)
-        return xp.reshape(xp.reshape(x, (-1, self.scale.size)) * self.scale + self.offset, (-1, *self.shape))
+        rows = xp.add(xp.multiply(xp.reshape(x, (-1, self.scale.size)), self.scale), self.offset)
+        return xp.reshape(rows, (-1, *self.shape))
 
     def on_host(self) -> HostFunction:
         return self.call

@@ -85,7 +85,8 @@ class Learner:
         self.phase, self.gradients, self.apply = map(compiled, (self._phase, self._gradients, self._apply))
         # On the CPU, XLA's convolutions are up to 17 times slower inside a loop or a branch.
         convolves = any("Conv" in type(layer).__name__ for layer in networks.all_layers(policy))
-        self.loops = not (policy.run_eagerly or policy.devices.copies > 1 or (convolves and not backend.gpu_devices()))
+        slow_in_loops = convolves and not backend.gpu_devices()
+        self.loops = backend.loop is not None and not (policy.run_eagerly or policy.devices.copies > 1 or slow_in_loops)
         # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.
         self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}
         self.due: Collection[int] | None = None
@@ -113,6 +114,8 @@ class Learner:
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """One update of each objective that is due, then of the targets. Returns scalar statistics."""
+        if len(self.policy.variables) + len(self.variables) != len(self.state):
+            raise RuntimeError("The policy has gained variables that no optimizer knows. Create them in make_model.")
         self.updates.assign_add(1)
         logs: Batch = {}
         for objective in self.objectives:

@@ -28,7 +28,7 @@ def merge_moments(moments: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _add_moments(layer: keras.Layer, size: int) -> keras.Variable:
     def initial(shape: Any, dtype: Any) -> Any:
-        return ops.repeat(ops.array([[0.0], [0.0], [1.0]], dtype), size, axis=1)
+        return ops.concatenate([ops.zeros((2, size), dtype), ops.ones((1, size), dtype)])
 
     return layer.add_weight(shape=(3, size), initializer=initial, trainable=False, name="moments")
 

@@ -31,10 +31,11 @@ class FlatAdam(keras.optimizers.Adam):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         size = sum(math.prod(variable.shape) for variable in variables)
-        if self.built or size > MAX_FLAT_WEIGHTS or backend.current_devices().copies > 1:
+        if self.built or size > MAX_FLAT_WEIGHTS:
             return super().build(variables)
         keras.Optimizer.build(self, variables)
         self.trained = lambda: variables  # Keras would take a list for slots of this optimizer.
+        self.copies = backend.current_devices().copies  # Their gradients add up, as in Keras's own optimizers.
         self.order = [id(variable) for variable in variables]
         self.sizes = [math.prod(variable.shape) for variable in variables]
         self.moments = self.add_variable((2, size), dtype="float32", name="moments")
@@ -52,9 +53,9 @@ class FlatAdam(keras.optimizers.Adam):
             ops.reshape(given[key][0], [-1]) if key in given else ops.zeros(size)
             for key, size in zip(self.order, self.sizes, strict=True)
         ]
-        gradient, before = ops.concatenate(parts), ops.convert_to_tensor(self.moments)
+        gradient, before = ops.concatenate(parts) * self.copies, ops.convert_to_tensor(self.moments)
         decay = np.array([[self.beta_1], [self.beta_2]])
-        moments = before + (ops.stack([gradient, gradient * gradient]) - before) * (1 - decay).astype(np.float32)
+        moments = before + ops.multiply(ops.stack([gradient, gradient * gradient]) - before, np.float32(1 - decay))
         if len(given) < len(self.order):
             moments = ops.where(np.repeat([key in given for key in self.order], self.sizes), moments, before)
         self.moments.assign(moments)

@@ -81,6 +81,8 @@ class Collector:
         for hook in self.hooks.before_actions:
             hook(timestep, self.training)
         actions, _, state, extras = self.policy.acting.act(inputs, self.exploration, timestep)
+        if self.training and type(logp := extras.get("action_logp")) is not np.ndarray:
+            extras["action_logp"] = self._logp_column(logp, len(actions))
         if actions.dtype.kind == "f" and not math.isfinite(np.vdot(actions, actions)):
             raise FloatingPointError(
                 f"The policy's action at step {timestep + 1} is not finite: training has diverged. Go back to an "
@@ -96,7 +98,7 @@ class Collector:
         self.seconds["env"] += time.perf_counter() - acted
         chosen = (inputs, actions, state, extras)
         if step.envs is not self.envs.every:
-            chosen = nest.apply(lambda column: column if column is None else column[step.envs], chosen)
+            chosen = nest.apply(lambda column: None if column is None else column[step.envs], chosen)
         ended = self._record(step, env_actions, *chosen) if len(step.envs) else step.envs
         if not self.training:
             self.running = self.running if not len(ended) else np.setdiff1d(self.running, ended)  # type: ignore[arg-type]
@@ -144,8 +146,6 @@ class Collector:
         for name, column in following.items():
             outcome["next_" + name] = column
         if self.rollout is not None:
-            if extras.get("action_logp") is None:
-                self._do_without_logp(extras)
             self.rollout.parts.append({**inputs, **extras, **outcome, "actions": actions})
             self.clock.timestep += len(envs)
         returns, lengths = self.returns, self.lengths
@@ -162,12 +162,11 @@ class Collector:
             self._end(int(envs[row]), bool(terminated[row]), step.infos, row)
         return envs[rows]
 
-    def _do_without_logp(self, extras: Batch) -> None:
-        if self.policy.needs_logp:
-            raise ValueError(
-                f"{type(self.policy).__name__} needs each action's log-probability, but got None. Return it."
-            )
-        extras.pop("action_logp", None)
+    def _logp_column(self, logp: Any, rows: int) -> np.ndarray:
+        if logp is None and self.policy.needs_logp:
+            name = type(self.policy).__name__
+            raise ValueError(f"{name} needs each action's log-probability, but got None. Return it with the actions.")
+        return np.full(rows, 0.0 if logp is None else logp, np.float32)
 
     def _report_step(self, step: Step, context: StepContext, env_actions: Nest, row: Batch) -> None:
         names = row.keys() & {"rewards", "terminated", "truncated", "env_index", "action_mask", "next_action_mask"}

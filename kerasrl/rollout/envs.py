@@ -95,7 +95,14 @@ class SerialEnvs(Envs):
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
 
     def reset(self, seed: int) -> Start:
-        return self._start(self.every, [env.reset(seed=seed + index) for index, env in enumerate(self.envs)])
+        try:
+            results = [env.reset(seed=seed + index) for index, env in enumerate(self.envs)]
+        except TypeError as error:
+            if "reset() got an unexpected keyword" not in str(error):
+                raise
+            fix = "Define reset(self, *, seed=None, options=None), and return (observation, info)."
+            raise BadValue(f"reset takes no seed or options, as in old Gym. {fix}") from error
+        return self._start(self.every, results)
 
     def restart(self, ended: np.ndarray) -> Start:
         return self._start(ended, [self.envs[index].reset() for index in ended.tolist()])

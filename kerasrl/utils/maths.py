@@ -80,7 +80,7 @@ def one_hot(x: Any, space: spaces.Space | int = 0, on_value: float = 1.0, off_va
     depth = space or (2 if "bool" in str(x.dtype) else int(ops.max(x)) + 1)
     if not ops.is_tensor(x) and np.any((x < 0) | (x >= depth)):
         raise ValueError(f"one_hot needs indices from 0 to {depth - 1}, but got {x.min()} to {x.max()}.")
-    hot = ops.cast(ops.expand_dims(ops.cast(x, "int32"), -1) == np.arange(depth, dtype="int32"), "float32")
+    hot = ops.cast(ops.equal(ops.expand_dims(ops.cast(x, "int32"), -1), np.arange(depth, dtype="int32")), "float32")
     return hot if (on_value, off_value) == (1, 0) else off_value + hot * (on_value - off_value)
 
 

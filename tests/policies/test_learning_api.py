@@ -9,7 +9,7 @@ from gymnasium import spaces
 from keras import ops
 
 import kerasrl
-from kerasrl import DQN, Agent, Policy
+from kerasrl import DQN, TD3, Agent, Policy
 from kerasrl.agents import DQNPolicy, TD3Policy
 from kerasrl.policies import Gaussian, Independent, Objective, SquashedGaussian
 from kerasrl.policies.optimizers import FlatAdam
@@ -140,6 +140,23 @@ def test_python_state_in_a_compiled_hook_is_an_error(write):
 
     with pytest.raises(RuntimeError, match=r"changes self\.(last|seen) inside a compiled hook"):
         trained(Forgetful)
+
+
+def test_a_network_made_too_late_is_an_error():
+    class Late(Slope):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.extra = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+
+    with pytest.raises(RuntimeError, match="make_model"):
+        trained(Late)
+
+
+def test_stock_fit_takes_a_dataset():
+    policy = built(TD3).policy
+    dataset = kerasrl.utils.try_import_tf()[1].data.Dataset.from_tensor_slices(BATCH).batch(3)
+    assert np.isfinite(policy.fit(dataset, epochs=2, shuffle=False, verbose=0).history["actor_loss"]).all()
+    assert policy.num_grad_updates == 4
 
 
 def test_a_loss_must_be_a_scalar():

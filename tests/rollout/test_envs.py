@@ -213,6 +213,12 @@ def test_old_gym_envs_are_told_what_to_change():
         def reset(self, **options):
             return np.zeros(2)
 
+    class Seedless(Scripted):
+        def reset(self):
+            return np.zeros(2)
+
+    with pytest.raises(ValueError, match=r"Env 0, at its reset.*seed=None"):
+        fit(small(PPO), Seedless)
     with pytest.raises(ValueError, match=r"Env 0, at step 1.*step returns 4 values.*terminated, truncated"):
         fit(small(PPO), OldStep)
     with pytest.raises(ValueError, match=r"Env 0, at its reset.*\(observation, info\)"):

@@ -44,6 +44,12 @@ def test_resuming_in_a_new_process_is_exact():
     assert [name for name, each in agents.items() if state_of(resume.train(each)) != state_of(kerasrl.load(name))] == []
 
 
+def test_a_setting_turned_off_stays_off():
+    built(PPO, max_grad_norm=None, action_mask_key=None).save("a.keras")
+    loaded = kerasrl.load("a.keras")
+    assert (loaded.policy.config["max_grad_norm"], loaded.action_mask_key) == (None, None)
+
+
 def test_every_format_holds_everything_without_pickle(agent, monkeypatch):
     for name in ("dump", "dumps", "load", "loads"):
         monkeypatch.setattr(pickle, name, None)
