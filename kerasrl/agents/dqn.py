@@ -12,9 +12,9 @@ from kerasrl.agents.settings import Chosen, setting
 from kerasrl.policies import Categorical, Policy, networks
 from kerasrl.policies.distributions import pick
 from kerasrl.policies.layers import Dueling, MeanOfQuantiles
-from kerasrl.schedules import Rate
+from kerasrl.schedules import Rate, or_schedule
 from kerasrl.utils import huber_loss
-from kerasrl.utils.checks import flag, whole
+from kerasrl.utils.checks import flag, positive, whole
 from kerasrl.utils.configurable import register
 from kerasrl.utils.maths import quantile_huber_loss
 from kerasrl.utils.nest import Batch, Tensor
@@ -72,7 +72,7 @@ class DQNPolicy(Policy):
             losses = td_error = quantile_huber_loss(q_value, self.td_targets(batch))
         else:
             q_value = pick(self.action_distribution(batch).inputs, batch["actions"])
-            losses = huber_loss(td_error := q_value - self.td_targets(batch))
+            losses = huber_loss(td_error := q_value - self.td_targets(batch), self.coefficient("huber_delta"))
         return ops.mean(batch["weights"] * losses), {"td_error": td_error, "q_value": ops.mean(q_value)}
 
 
@@ -94,6 +94,7 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
         default=True, check=flag, doc="The online network picks the next action (van Hasselt et al., 2016)."
     )
     dueling: bool = setting(default=True, check=flag, doc="Learn a state value and advantages (Wang et al., 2016).")
+    huber_delta: Rate = setting(default=100.0, check=or_schedule(positive), doc="The TD error at which the loss turns from squared to linear. At 1, rare large errors, as at terminals, hardly count.")
     num_quantiles: int | None = setting(
         default=None,
         check=whole(1),

@@ -67,7 +67,7 @@ class ProgressBar(_Progress):
             unit_scale=True,
             dynamic_ncols=True,
             smoothing=0.1,
-            bar_format="{n_fmt}/{total_fmt} {bar} {desc}, {rate_noinv_fmt}, {remaining} left",
+            bar_format="{n:,}/{total:,} {bar} {desc}, {rate_noinv_fmt}, {remaining} left",
             desc=self.returns(),
         )
 

@@ -38,7 +38,7 @@ def explained_variance(y: Any, pred: Any) -> Tensor:
     return ops.maximum(-1.0, 1.0 - ops.var(y - pred) / (ops.var(y) + 1e-6))
 
 
-def huber_loss(x: Any, delta: float = 1.0) -> Tensor:
+def huber_loss(x: Any, delta: Any = 1.0) -> Tensor:
     """Elementwise x²/2 up to `delta`, and linear beyond."""
     size = ops.abs(_floats(x))
     quadratic = ops.minimum(size, delta)

@@ -34,7 +34,7 @@ def set_outputs(networks, biases):
     ],
 )
 def test_dqn(double, columns, target):
-    policy = built(DQN, gamma=0.5, double=double, dueling=False).policy
+    policy = built(DQN, gamma=0.5, double=double, dueling=False, huber_delta=1.0).policy
     set_outputs([policy.model, policy.target_model], [[3, 2], [1, 100]])
     assert loss_of(policy, transitions(actions=[1], **columns)) == abs(2 - target) - 0.5
 
