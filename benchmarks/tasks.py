@@ -12,8 +12,8 @@ def hidden_velocities():
     return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], space)
 
 
-def large_lake(side=14, steps=36):
-    """A FrozenLake with firm ice and no holes. Its far corner, which alone pays, takes 26 of the 36 steps allowed."""
+def large_lake(side=18, steps=42):
+    """A FrozenLake with firm ice and no holes. Its far corner, which alone pays, takes 34 of the 42 steps allowed."""
     rows = ["S" + "F" * (side - 1), *["F" * side] * (side - 2), "F" * (side - 1) + "G"]
     return gym.make("FrozenLake-v1", desc=rows, is_slippery=False, max_episode_steps=steps)
 

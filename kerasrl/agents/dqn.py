@@ -94,7 +94,11 @@ class DQN(Agent, without=ON_POLICY_SETTINGS):
         default=True, check=flag, doc="The online network picks the next action (van Hasselt et al., 2016)."
     )
     dueling: bool = setting(default=True, check=flag, doc="Learn a state value and advantages (Wang et al., 2016).")
-    huber_delta: Rate = setting(default=100.0, check=or_schedule(positive), doc="The TD error at which the loss turns from squared to linear. At 1, rare large errors, as at terminals, hardly count.")
+    huber_delta: Rate = setting(
+        default=100.0,
+        check=or_schedule(positive),
+        doc="The TD error where the loss turns linear. At 1, the rare large errors at terminals hardly count.",
+    )
     num_quantiles: int | None = setting(
         default=None,
         check=whole(1),

@@ -4,6 +4,7 @@ JAX drops an assignment made inside a transformed function. So each function her
 a `keras.StatelessScope`, returns the variables' new values from it, and assigns them outside.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,23 +85,41 @@ def compile_function(
 ) -> Callable[..., list[np.ndarray]]:
     """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
     variables = [*writes, *reads]
+    changed: list[int] = []
 
-    def pure(written: list[Any], read: list[Any], arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        results, values = _run(lambda: function(*map(jax.numpy.asarray, arrays)), variables, written + read)
-        return results, values[: len(writes)]
+    def pure(values: list[Any], arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        results, after = _run(lambda: function(*map(jax.numpy.asarray, arrays)), variables, values)
+        changed[:] = [index for index in range(len(writes)) if after[index] is not values[index]]
+        return results, [after[index] for index in changed]
 
-    run = jax.jit(pure, donate_argnums=0) if xla else pure
-
-    def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        written, read = _values(writes), _values(reads)
-        if len({*map(id, written), *map(id, read)}) < len(variables):
-            # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
-            written = [value.copy() for value in written]
-        results, written = run(written, read, arrays)
-        _assign(writes, written)
+    def eagerly(*arrays: np.ndarray) -> list[np.ndarray]:
+        results, values = pure(_values(variables), arrays)
+        _assign([variables[index] for index in changed], values)
         return [np.asarray(result) for result in results]
 
-    return call
+    traced = jax.jit(pure)
+    written: list[keras.Variable] = []
+    kept: list[keras.Variable] = []
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def donating(written_values: list[Any], kept_values: list[Any], arrays: Sequence[Any]) -> Any:
+        values = dict(zip(map(id, written + kept), written_values + kept_values, strict=True))
+        return traced([values[id(variable)] for variable in variables], arrays)
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        if not (written or kept):  # Only what really changes is donated and written back, at 3 µs a variable.
+            traced.eval_shape(_values(variables), arrays)
+            written.extend(variables[index] for index in changed)
+            kept.extend(variable for index, variable in enumerate(variables) if index not in changed)
+        donated, read = _values(written), _values(kept)
+        if len({*map(id, donated), *map(id, read)}) < len(variables):
+            # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
+            donated = [value.copy() for value in donated]
+        results, values = donating(donated, read, arrays)
+        _assign(written, values)
+        return [np.asarray(result) for result in results]
+
+    return call if xla else eagerly
 
 
 def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:

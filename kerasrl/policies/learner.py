@@ -90,13 +90,7 @@ class Learner:
         # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.
         self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}
         self.due: Collection[int] | None = None
-        idle = [*policy.target_weights] if policy.target_update_interval > 1 else []
-        for objective in self.objectives[1:]:
-            if objective.every > 1:
-                idle += self.optimizers[objective.role].variables
         self.move_targets = compiled(self._move_targets)
-        idle_ids = {id(variable) for variable in idle}
-        self.plain_update = compiled(self._phase, writes=[v for v in self.state if id(v) not in idle_ids])
 
     def set_coefficients(self, timestep: int, constants_too: bool = False) -> None:
         """Writes the config's schedules into variables, so that nothing is traced again when they move."""
@@ -258,7 +252,7 @@ class Learner:
         due = frozenset([every for every in self.intervals if every > 1 and number % every == 0])
         if due and any(objective.every in due for objective in self.objectives):
             return self.phase(inputs, 1, due)
-        outputs = self.plain_update(inputs, 1, frozenset())
+        outputs = self.phase(inputs, 1, frozenset())
         if due:  # Only the targets are due. That is not worth tracing the loss again.
             self.move_targets({"unused": np.zeros(1, np.float32)})
         return outputs

@@ -1,5 +1,6 @@
 """The default optimizer, and one optimizer for each role of a policy."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,12 +12,21 @@ from keras import ops
 from kerasrl import backend
 from kerasrl.utils.configurable import register
 
-MAX_FLAT_WEIGHTS = 50_000
+MAX_SHARED_SIZE = 20_000
+
+
+@dataclasses.dataclass
+class _Group:
+    """Variables whose moments lie end to end."""
+
+    variables: list[keras.Variable]
+    first_moment: keras.Variable
+    second_moment: keras.Variable
 
 
 @register
 class FlatAdam(keras.optimizers.Adam):
-    """Adam, with the moments of a small network in one variable, as each variable costs 4 µs a compiled call."""
+    """Adam whose small variables share one pair of moments, as each variable costs 4 µs a compiled call."""
 
     def __init__(
         self,
@@ -27,53 +37,53 @@ class FlatAdam(keras.optimizers.Adam):
         name: str = "adam",
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, name=name)
-        self.moments: Any = None
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
-        size = sum(math.prod(variable.shape) for variable in variables)
-        if self.built or size > MAX_FLAT_WEIGHTS:
-            return super().build(variables)
+        if self.built:
+            return
         keras.Optimizer.build(self, variables)
-        self.trained = lambda: variables  # Keras would take a list for slots of this optimizer.
         self.copies = backend.current_devices().copies  # Their gradients add up, as in Keras's own optimizers.
-        self.order = [id(variable) for variable in variables]
-        self.sizes = [math.prod(variable.shape) for variable in variables]
-        self.moments = self.add_variable((2, size), dtype="float32", name="moments")
-        return None
+        self.trained = lambda: variables  # Keras would take a list for slots of this optimizer.
+        small = [variable for variable in variables if _size(variable) <= MAX_SHARED_SIZE]
+        self.groups = []
+        for members in filter(None, [small, *([v] for v in variables if _size(v) > MAX_SHARED_SIZE)]):
+            shape = members[0].shape if len(members) == 1 else (sum(map(_size, members)),)
+            self.groups.append(_Group(members, *(self.add_variable(shape, dtype="float32") for _ in range(2))))
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
-        if self.moments is None:
-            return super().apply(grads, trainable_variables)
-        given = {
-            id(v): (g, v) for g, v in zip(grads, trainable_variables or self.trained(), strict=True) if g is not None
-        }
-        if not given.keys() <= set(self.order):
+        variables = trainable_variables or self.trained()
+        given = {id(variable): grad for grad, variable in zip(grads, variables, strict=True) if grad is not None}
+        if not given.keys() <= set(map(id, self.trained())):
             raise ValueError("This optimizer was built for other variables. List them all in one Objective.")
-        parts = [
-            ops.reshape(given[key][0], [-1]) if key in given else ops.zeros(size)
-            for key, size in zip(self.order, self.sizes, strict=True)
-        ]
-        gradient, before = ops.concatenate(parts) * self.copies, ops.convert_to_tensor(self.moments)
-        decay = np.array([[self.beta_1], [self.beta_2]])
-        moments = before + ops.multiply(ops.stack([gradient, gradient * gradient]) - before, np.float32(1 - decay))
-        if len(given) < len(self.order):
-            moments = ops.where(np.repeat([key in given for key in self.order], self.sizes), moments, before)
-        self.moments.assign(moments)
         self.iterations.assign_add(1)
         count = ops.cast(self.iterations, "float32")
         rate = self.learning_rate * ops.sqrt(1 - ops.power(self.beta_2, count)) / (1 - ops.power(self.beta_1, count))
-        steps, start = rate * moments[0] / (ops.sqrt(moments[1]) + self.epsilon), 0
-        for key, size in zip(self.order, self.sizes, strict=True):
-            if key in given:
-                variable = given[key][1]
-                value = variable - ops.reshape(steps[start : start + size], variable.shape)
-                variable.assign(value if variable.constraint is None else variable.constraint(value))
-            start += size
-        return None
+        for group in self.groups:
+            self._update(group, [given.get(id(variable)) for variable in group.variables], rate)
+
+    def _update(self, group: _Group, gradients: list[Any], rate: Any) -> None:
+        sizes, present = list(map(_size, group.variables)), [gradient is not None for gradient in gradients]
+        parts = [
+            ops.zeros(size) if g is None else ops.reshape(g, [-1]) for g, size in zip(gradients, sizes, strict=True)
+        ]
+        gradient = ops.reshape(ops.concatenate(parts), group.first_moment.shape) * self.copies
+        moves = 1.0 if all(present) else ops.cast(np.repeat(present, sizes).reshape(gradient.shape), "float32")
+        first = group.first_moment + (gradient - group.first_moment) * (moves * (1 - self.beta_1))
+        second = group.second_moment + (gradient * gradient - group.second_moment) * (moves * (1 - self.beta_2))
+        group.first_moment.assign(first)
+        group.second_moment.assign(second)
+        steps, start = ops.reshape(rate * moves * first / (ops.sqrt(second) + self.epsilon), [-1]), 0
+        for variable, size in zip(group.variables, sizes, strict=True):
+            value = variable - ops.reshape(steps[start : (start := start + size)], variable.shape)
+            variable.assign(value if variable.constraint is None else variable.constraint(value))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         return {name: config[name] for name in ("learning_rate", "beta_1", "beta_2", "epsilon", "name")}
+
+
+def _size(variable: keras.Variable) -> int:
+    return math.prod(variable.shape)
 
 
 def optimizers_by_role(

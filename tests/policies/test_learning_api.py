@@ -225,12 +225,13 @@ def test_state_round_trips_through_from_state_and_checkpoints():
 
 
 def test_flat_adam_equals_keras_adam():
+    shapes = (2, 3), (3,), (200, 200)
     rng, results = np.random.default_rng(0), []
-    gradients = [[rng.normal(size=shape).astype(np.float32) for shape in ((2, 3), (3,))] for _ in range(4)]
+    gradients = [[rng.normal(size=shape).astype(np.float32) for shape in shapes] for _ in range(4)]
     for optimizer in (FlatAdam(0.1), keras.optimizers.Adam(0.1, epsilon=1e-8)):
-        variables = [keras.Variable(np.ones(shape, np.float32)) for shape in ((2, 3), (3,))]
+        variables = [keras.Variable(np.ones(shape, np.float32)) for shape in shapes]
         optimizer.build(variables)
-        for step, count in zip(gradients, (2, 1, 2, 2), strict=True):
+        for step, count in zip(gradients, (3, 1, 3, 2), strict=True):
             optimizer.apply(list(tensors(step[:count])), variables[:count])
         results.append(np.concatenate([numpy(variable).ravel() for variable in variables]))
     np.testing.assert_allclose(*results, atol=1e-5)
