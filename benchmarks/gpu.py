@@ -5,6 +5,7 @@ KERAS_BACKEND=jax python -m benchmarks.gpu
 It needs pytest, stable-baselines3 and a CUDA build of PyTorch. Each library gets its own process.
 """
 
+import contextlib
 import json
 import os
 import statistics
@@ -18,9 +19,9 @@ WORKLOADS = ["td3", "sac", "ppo16", "pixels"]
 
 
 def measure(runner):
-    with tempfile.TemporaryDirectory() as folder:
-        prepared = {name: speed.prepare(runner, name, folder) for name in WORKLOADS}
-        return {name: statistics.median(speed.rate(*work) for _ in range(5)) for name, work in prepared.items()}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        calls = {name: speed.prepare(runner, name) for name in WORKLOADS}
+        return {name: statistics.median(speed.rate(call) for _ in range(5)) for name, call in calls.items()}
 
 
 def main():

@@ -1,6 +1,6 @@
-"""Steady-state steps per second of kerasrl, Stable-Baselines3 and SBX on the same work.
+"""Steady-state speed of kerasrl, Stable-Baselines3 (with sb3-contrib) and SBX on the same work.
 
-    python -m benchmarks.speed [workload ...]
+    python -m benchmarks.speed [--all | workload ...]
 
 Each library has its own process. They take short turns, so that a change in the machine's speed meets
 them all, and a ratio is the median over the rounds. The peers run on one core and on all cores, and the
@@ -10,6 +10,7 @@ fastest of the four counts. kerasrl runs on all cores, with TensorBoard logging 
 import argparse
 import contextlib
 import functools
+import importlib
 import os
 import statistics
 import subprocess
@@ -17,157 +18,138 @@ import sys
 import tempfile
 import time
 
+import numpy as np
+
 from benchmarks.peers import import_peer
-from benchmarks.tasks import Static
+from benchmarks.workloads import HEADLINE, WORKLOADS
 
 SECONDS = 0.4
-PPO = {"hidden_units": (64, 64), "learning_rate": 3e-4, "normalize_obs": False, "normalize_reward": False}
-OFF_POLICY = {"normalize_obs": False, "norm_layer_type": "none", "n_step": 1, "warmup_steps": 100}
-CRITICS = {**OFF_POLICY, "hidden_units": (256, 256), "batch_size": 256, "rollout_steps": 1}
-PEER_CRITICS = {"batch_size": 256, "learning_starts": 100, "policy_kwargs": {"net_arch": [256, 256]}}
-
-# Algorithm, env, number of envs, steps per timed call, kerasrl's settings, the peers' settings.
-WORKLOADS = {
-    "dqn": (
-        "DQN",
-        "CartPole-v1",
-        1,
-        4000,
-        {
-            **OFF_POLICY,
-            "hidden_units": (64, 64),
-            "batch_size": 32,
-            "rollout_steps": 4,
-            "updates_per_rollout": 1,
-            "double": False,
-            "dueling": False,
-            "target_update_steps": 1000,
-        },
-        {
-            "batch_size": 32,
-            "train_freq": 4,
-            "learning_starts": 100,
-            "target_update_interval": 1000,
-            "policy_kwargs": {"net_arch": [64, 64]},
-        },
-    ),
-    "ppo1": (
-        "PPO",
-        "CartPole-v1",
-        1,
-        6144,
-        {**PPO, "rollout_steps": 2048, "update_epochs": 10, "batch_size": 64},
-        {"n_steps": 2048, "n_epochs": 10, "batch_size": 64, "policy_kwargs": {"net_arch": [64, 64]}},
-    ),
-    "ppo16": (
-        "PPO",
-        "CartPole-v1",
-        16,
-        65536,
-        {**PPO, "rollout_steps": 2048, "update_epochs": 4, "batch_size": 512},
-        {"n_steps": 128, "n_epochs": 4, "batch_size": 512, "policy_kwargs": {"net_arch": [64, 64]}},
-    ),
-    "td3": ("TD3", "Pendulum-v1", 1, 240, CRITICS, PEER_CRITICS),
-    "td3x8": (
-        "TD3",
-        "Pendulum-v1",
-        1,
-        240,
-        {**CRITICS, "rollout_steps": 8},
-        {**PEER_CRITICS, "train_freq": 8, "gradient_steps": 8},
-    ),
-    "sac": ("SAC", "Pendulum-v1", 1, 200, {**CRITICS, "actor_update_interval": 1}, PEER_CRITICS),
-    "pixels": (
-        "DQN",
-        Static,
-        1,
-        120,
-        {**OFF_POLICY, "rollout_steps": 4, "double": False, "dueling": False, "target_update_steps": 1000},
-        {"policy": "CnnPolicy", "buffer_size": 10_000, "learning_starts": 100, "target_update_interval": 1000},
-    ),
-}
-RUNNERS = ["tensorflow", "jax", "sb3:1", "sb3:all", "sbx:1", "sbx:all"]
+PEERS = ["sb3:1", "sb3:all", "sbx:1", "sbx:all"]
+OBSERVATIONS = 1000
 
 
-def rate(call, count):
-    """How many of `count` units per second."""
-    calls, began = 0, time.perf_counter()
+def rate(call):
+    """Units of work per second. `call` returns how many it did."""
+    units, began = 0, time.perf_counter()
     while (seconds := time.perf_counter() - began) < SECONDS:
-        call()
-        calls += 1
-    return calls * count / seconds
+        units += call()
+    return units / seconds
 
 
-def prepare(runner, workload, folder):
-    """A call to time, already compiled, and the units of work in it."""
-    import gymnasium as gym
+def counted(units, function, *arguments, **options):
+    def call():
+        function(*arguments, **options)
+        return units
 
-    algorithm, env, num_envs, steps, ours, theirs = WORKLOADS["ppo1" if workload == "act" else workload]
-    observation = gym.make("CartPole-v1").reset(seed=0)[0]
-    if ":" not in runner:
-        import kerasrl
+    return call
 
-        agent = getattr(kerasrl, algorithm)(seed=0, **ours)
-        train = functools.partial(agent.fit, env, steps, num_envs=num_envs, log_dir=folder, verbose=0)
-        act = functools.partial(agent.act, observation)
-    else:
-        library = import_peer(runner[:3])
-        import torch
-        from stable_baselines3.common.env_util import make_vec_env
 
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
-        model = getattr(library, algorithm)(
-            env=make_vec_env(env, num_envs), seed=0, **{"policy": "MlpPolicy", **theirs}
-        )
-        train = functools.partial(model.learn, steps, reset_num_timesteps=False)
-        act = functools.partial(model.predict, observation, deterministic=True)
-    train()
-    train()
-    return (act, 1) if workload == "act" else (train, steps)
+def our_calls(work):
+    import kerasrl
+
+    settings = {name: value for name, value in (work.ours | work.objects(kerasrl)).items() if value is not None}
+    options = {"num_envs": work.num_envs, "callbacks": settings.pop("callbacks", None), "verbose": 0}
+    agent = getattr(kerasrl, work.algorithm)(seed=0, **settings)
+    (fit := counted(work.steps, agent.fit, work.env, work.steps, **options))()
+    agent.save("agent.keras")
+    observation = agent.observation_space.sample()
+    return {
+        "fit": fit,
+        "act": counted(1, agent.act, observation),
+        "predict": counted(OBSERVATIONS, agent.predict, np.array([observation] * OBSERVATIONS)),
+        "evaluate": lambda: 10 * agent.evaluate(work.env, 10, verbose=0)["episode_length"],
+        "save": counted(1, agent.save, "agent.keras"),
+        "load": counted(1, kerasrl.load, "agent.keras"),
+    }
+
+
+def peer_calls(work, name):
+    library = import_peer(name)
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    algorithm = work.peer_algorithm or work.algorithm
+    peer = getattr(library, algorithm, None) or getattr(importlib.import_module("sb3_contrib"), algorithm)
+    settings = {"policy": "MlpPolicy", **work.theirs, **work.objects(library)}
+    model = peer(env=make_vec_env(work.env, work.num_envs), seed=0, **settings)
+    (fit := counted(work.steps, model.learn, work.steps, reset_num_timesteps=False))()
+    observation = model.observation_space.sample()
+    if work.operation == "load":
+        model.save("agent.zip")
+    return {
+        "fit": fit,
+        "act": counted(1, model.predict, observation, deterministic=True),
+        "predict": counted(OBSERVATIONS, model.predict, np.array([observation] * OBSERVATIONS), deterministic=True),
+        "evaluate": lambda: sum(evaluate_policy(model, make_vec_env(work.env, 10), return_episode_rewards=True)[1]),
+        "save": counted(1, model.save, "agent.zip"),
+        "load": counted(1, peer.load, "agent.zip"),
+    }
+
+
+def prepare(runner, name):
+    """The call to time, already compiled. It writes into the working directory."""
+    work = WORKLOADS[name]
+    call = (peer_calls(work, runner[:3]) if runner in PEERS else our_calls(work))[work.operation]
+    call()
+    return call
 
 
 def serve(runner):
     """Answers each workload's name on standard input with its rate."""
     if runner.endswith(":1"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
-        prepared = functools.cache(lambda name: prepare(runner, name, folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        prepared = functools.lru_cache(2)(functools.partial(prepare, runner))
         for line in sys.stdin:
             with contextlib.redirect_stdout(sys.stderr):
-                result = rate(*prepared(line.strip()))
+                result = rate(prepared(line.strip()))
             print(result, flush=True)
 
 
-def ask(process, workload):
-    print(workload, file=process.stdin, flush=True)
+def ask(process, name):
+    print(name, file=process.stdin, flush=True)
     return float(process.stdout.readline() or sys.exit("A runner failed. Is '.[benchmarks,jax]' installed?"))
+
+
+def compare(name, processes, backends, count):
+    """The cells of one row: each peer's rate, then each backend's with its ratio."""
+    work = WORKLOADS[name]
+    peers = [(runner, name) for runner in PEERS if work.theirs is not None and runner[:3] in work.peers]
+    turns = [*peers, *((backend, each) for backend in backends for each in filter(None, [name, work.plain]))]
+    rounds = [{turn: ask(processes[turn[0]], turn[1]) for turn in turns} for _ in range(count)]
+    median = {turn: statistics.median(each[turn] for each in rounds) for turn in turns}
+    fastest = [max((median[turn] for turn in peers if turn[0][:3] == peer), default=0) for peer in ("sb3", "sbx")]
+    cells = [f"{speed:,.0f}" if speed else "" for speed in fastest]
+    for backend in backends:
+        other = max(peers, key=median.get, default=(backend, work.plain))
+        ratio = statistics.median(each[backend, name] / each[other] for each in rounds)
+        cells.append(f"{median[backend, name]:,.0f} ({ratio:.2f}×{f' {work.plain}' if work.plain else ''})")
+    return cells
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["dqn", "ppo1", "ppo16", "td3", "td3x8", "sac", "act"])
+    parser.add_argument("workloads", nargs="*", default=list(HEADLINE), help=", ".join(WORKLOADS))
+    parser.add_argument("--all", action="store_true")
+    parser.add_argument("--backends", default="tensorflow,jax")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--serve", choices=RUNNERS, help=argparse.SUPPRESS)
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         return serve(arguments.serve)
+    backends = arguments.backends.split(",")
     with contextlib.ExitStack() as stack:
         processes = {}
-        for runner in RUNNERS:
+        for runner in backends + PEERS:
             command = [sys.executable, "-m", "benchmarks.speed", "--serve", runner]
-            environment = {**os.environ, "KERAS_BACKEND": "jax" if runner == "jax" else "tensorflow"}
+            environment = {**os.environ, "KERAS_BACKEND": runner if runner in backends else "tensorflow"}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             processes[runner] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
-        print("| Workload | SB3 | SBX | TensorFlow | JAX |\n|---|---|---|---|---|")
-        for name in arguments.workloads:
-            rounds = [{runner: ask(processes[runner], name) for runner in RUNNERS} for _ in range(arguments.rounds)]
-            median = {runner: statistics.median(each[runner] for each in rounds) for runner in RUNNERS}
-            fastest = max(RUNNERS[2:], key=median.get)
-            cells = [f"{max(median[f'{peer}:1'], median[f'{peer}:all']):,.0f}" for peer in ("sb3", "sbx")]
-            for backend in RUNNERS[:2]:
-                ratio = statistics.median(each[backend] / each[fastest] for each in rounds)
-                cells.append(f"{median[backend]:,.0f} ({ratio:.2f}×)")
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        print(f"| Workload | SB3 | SBX | {' | '.join(backends)} |\n|{'---|' * (3 + len(backends))}")
+        for name in WORKLOADS if arguments.all else arguments.workloads:
+            print(f"| {name} | {' | '.join(compare(name, processes, backends, arguments.rounds))} |", flush=True)
     return None
 
 

@@ -12,6 +12,13 @@ def hidden_velocities():
     return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], space)
 
 
+def masked_taxi():
+    """Taxi, with the method through which sb3-contrib asks for masks. kerasrl reads them from `info`."""
+    env = gym.make("Taxi-v4")
+    env.action_masks = lambda: env.unwrapped.action_mask(env.unwrapped.s)
+    return env
+
+
 def large_lake(side=18, steps=42):
     """A FrozenLake with firm ice and no holes. Its far corner, which alone pays, takes 34 of the 42 steps allowed."""
     rows = ["S" + "F" * (side - 1), *["F" * side] * (side - 2), "F" * (side - 1) + "G"]

@@ -155,18 +155,17 @@ class OnPolicyTrainer(Trainer):
         batch["first"] = np.roll(last, 1)
         # The number of rows varies by less than the number of envs. One padded size means one compilation.
         padded = max(count, phases * config["rollout_steps"] + self.num_envs - 1)
+        self.latest_batch = batch = nest.pad_rows(batch, padded)
         if not {"advantages", "value_targets"} <= batch.keys():
-            values, next_values = (each[:count] for each in policy.compute_values(nest.pad_rows(batch, padded)))
-            estimates = generalized_advantages(
-                batch["rewards"], batch["discounts"], values, next_values, last, policy.current("gae_lambda")
-            )
-            batch = {"advantages": estimates, "value_targets": estimates + values, **batch}
-        self.latest_batch = batch
+            columns = nest.take((batch["rewards"], batch["discounts"], *policy.compute_values(batch)), slice(count))
+            estimates = generalized_advantages(*columns, last, policy.current("gae_lambda"))  # type: ignore[call-arg]
+            for name, column in (("advantages", estimates), ("value_targets", estimates + columns[2])):
+                batch.setdefault(name, nest.pad_rows(column, padded))
         length = policy.get_batch_divisibility_req()
         size = math.ceil(min(config["batch_size"], config["rollout_steps"]) / length) * length
         updates = phases * math.ceil(config["rollout_steps"] / size)
         passes = [minibatch_rows(rng, count, updates, size, length) for _ in range(config["update_epochs"])]
-        batch, limit, history = nest.pad_rows(batch, padded), policy.config.get("target_kl"), []
+        limit, history = policy.config.get("target_kl"), []
         for order in [np.concatenate(passes)] if limit is None else passes:
             history.append(results := learn(batch, len(order), order))
             warn_if_infinite_kl_divergence(policy, results.get("kl", 0.0))

@@ -49,15 +49,17 @@ def compile_function(
     function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
 ) -> Callable[..., list[np.ndarray]]:
     """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
-    concrete = None
+    concrete: Any = None
+    captured: list[Any] = []
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         nonlocal concrete
         tensors = [tf.constant(array) for array in arrays]
         if concrete is None:
-            # A concrete function skips the signature matching that costs 100 µs a call.
             concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*tensors)
-        return [np.asarray(memoryview(result)) for result in concrete(*tensors)]
+            captured.extend(concrete.captured_inputs)
+        # The flat call skips the signature matching that costs over 100 µs.
+        return [np.asarray(memoryview(result)) for result in concrete.inference_fn.call_flat(*tensors, *captured)]
 
     return call
 

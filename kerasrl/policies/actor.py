@@ -1,6 +1,7 @@
 """Computes actions for batches of inputs: in NumPy where it can, and else in one compiled call."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -36,7 +37,7 @@ class Actor:
             self.host = HostNetwork.of(self.networks, policy.input_codec.zeros(1))
         self.seeds = policy.seed_variables
         self.on_device = policy.compiled_function(self._forward, writes=self.seeds if self.custom else ())
-        self.weights: list[np.ndarray] = []
+        self.weights: Sequence[np.ndarray] = []
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -48,10 +49,10 @@ class Actor:
         """What another process needs of this policy in order to act as it does."""
         return self.policy.weights if self.custom else [v for network in self.networks for v in network.weights]
 
-    def refresh(self, flat_weights: np.ndarray | None = None) -> None:
-        """Copies the weights for the host, as `assign` sends no notice. Learning returns them as one vector."""
+    def refresh(self, weights: Sequence[np.ndarray] | None = None) -> None:
+        """Copies the weights for the host, as `assign` sends no notice. Learning returns them."""
         if self.host:
-            self.weights = get_values(self.host.variables) if flat_weights is None else self.host.split(flat_weights)
+            self.weights = weights or get_values(self.host.variables)
             self.on_host = self.host.bind(self.weights)
 
     def forward(

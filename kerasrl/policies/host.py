@@ -1,5 +1,6 @@
 """Runs a small chain of known layers in NumPy: 10 µs an action, where a device call takes 35 to 250."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -120,8 +121,6 @@ class HostNetwork:
     def __init__(self, chain: list[keras.Layer]) -> None:
         self.variables = [weight for layer in chain for weight in layer.weights]
         self.steps = [(layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain]
-        self.shapes = [tuple(variable.shape) for variable in self.variables]
-        self.ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)]).tolist()
 
     @classmethod
     def of(cls, networks: Sequence[keras.Layer], example: Nest) -> "HostNetwork | None":
@@ -142,13 +141,9 @@ class HostNetwork:
                     return None
                 break
         host = cls(chain)
-        return host if host.ends[-1] <= MAX_HOST_WEIGHTS else None
+        return host if sum(math.prod(variable.shape) for variable in host.variables) <= MAX_HOST_WEIGHTS else None
 
-    def split(self, flat: np.ndarray) -> list[np.ndarray]:
-        """The weights, from their concatenation."""
-        return [flat[a:b].reshape(shape) for a, b, shape in zip(self.ends, self.ends[1:], self.shapes, strict=False)]
-
-    def bind(self, weights: list[np.ndarray]) -> Callable[[Nest, Nest], tuple[np.ndarray, Nest]]:
+    def bind(self, weights: Sequence[np.ndarray]) -> Callable[[Nest, Nest], tuple[np.ndarray, Nest]]:
         """A function from observations and recurrent state to outputs and the next state."""
         functions, start = [], 0
         for layer, form, count, recurrent in self.steps:

@@ -22,7 +22,6 @@ from kerasrl.utils.training import combine_results
 from kerasrl.utils.variables import preserved
 
 MAX_DELAYED_STATISTICS = 256
-MAX_RETURNED_WEIGHTS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,9 +224,8 @@ class Learner:
         outputs = packings[-1].unpack([results], (results.shape[0],))
         # The names travel as one key, so that the means can travel as one vector.
         outputs["logs"] = {tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)}
-        host = self.policy.acting.host
-        if host and (host.ends[-1] <= MAX_RETURNED_WEIGHTS or backend.gpu_devices()):  # Else reading them is faster.
-            outputs["weights"] = ops.concatenate([ops.reshape(weight, [-1]) for weight in host.variables])
+        if host := self.policy.acting.host:
+            outputs["weights"] = host.variables
         return outputs
 
     def learn(self, batch: Batch, count: int = 1, rows: np.ndarray | None = None) -> dict[str, Any]:

@@ -13,24 +13,27 @@ from kerasrl.utils import nest
 from kerasrl.utils.interrupts import uninterrupted, watching_signals
 from kerasrl.utils.nest import Nest, Tensor
 
+MAX_SHARED_SIZE = 20_000
+
 
 class Packing:
     """Lays a nest's leaves end to end in one float32 vector, as each array handed over costs 20 µs.
 
-    Integers travel as the bits of int32, and uint8 in a second vector.
+    Integers travel as the bits of int32, and uint8 in a second vector. Without `join_all` a large leaf travels
+    alone: on the CPU, XLA takes longer to join it than to hand it over.
     """
 
-    def __init__(self, example: Nest) -> None:
+    def __init__(self, example: Nest, join_all: bool = True) -> None:
         self.structure = nest.apply(lambda leaf: None, example)
-        self.members: dict[str, list[tuple[int, bool]]] = {}
+        self.members: dict[tuple[str, int], list[tuple[int, bool]]] = {}
         self.places = []
-        sizes: dict[str, int] = {}
+        sizes: dict[tuple[str, int], int] = {}
         for index, leaf in enumerate(nest.flatten(example)):
-            dtype = keras.backend.standardize_dtype(leaf.dtype)
-            group = "uint8" if dtype == "uint8" else "float32"
+            dtype, size = keras.backend.standardize_dtype(leaf.dtype), math.prod(leaf.shape)
+            group = ("uint8" if dtype == "uint8" else "float32", -1 if join_all or size <= MAX_SHARED_SIZE else index)
             is_whole = "int" in dtype and dtype != "uint8"
             self.members.setdefault(group, []).append((index, is_whole))
-            place = slice(sizes.get(group, 0), sizes.get(group, 0) + math.prod(leaf.shape))
+            place = slice(sizes.get(group, 0), sizes.get(group, 0) + size)
             sizes[group] = place.stop
             self.places.append((list(self.members).index(group), place, tuple(leaf.shape), is_whole, dtype == "bool"))
 
@@ -44,7 +47,7 @@ class Packing:
                 axis=None,
                 dtype=dtype,
             )
-            for dtype, members in self.members.items()
+            for (dtype, _), members in self.members.items()
         ]
 
     def pack_tensors(self, leaves: Sequence[Tensor]) -> list[Tensor]:
@@ -53,7 +56,8 @@ class Packing:
             return ops.view(ops.cast(leaf, "int32"), dtype) if is_whole else ops.cast(leaf, dtype)
 
         return [
-            ops.concatenate([flat(*member, dtype) for member in members]) for dtype, members in self.members.items()
+            ops.concatenate([flat(*member, dtype) for member in members])
+            for (dtype, _), members in self.members.items()
         ]
 
     def unpack(self, vectors: Sequence[Any], rows: tuple[int, ...] = ()) -> Nest:
@@ -117,7 +121,7 @@ class Compiled:
             nonlocal outward
             outputs = self.function(inward.unpack(vectors), *options)
             outputs = nest.apply(ops.convert_to_tensor, outputs)
-            outward = Packing(outputs)
+            outward = Packing(outputs, join_all=bool(backend.gpu_devices()))
             return outward.pack_tensors(nest.flatten(outputs))
 
         def eagerly(*vectors: np.ndarray) -> list[np.ndarray]:

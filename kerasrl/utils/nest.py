@@ -76,4 +76,7 @@ def count_rows(nest: Nest) -> int:
 def pad_rows(nest: Nest, size: int) -> Nest:
     """Repeats rows until there are `size`, so that a compiled function sees few shapes."""
     rows = count_rows(nest)
-    return nest if rows == size else take(nest, np.arange(size) % rows)
+    if rows == size:
+        return nest
+    repeated = np.arange(size) % rows
+    return apply(lambda leaf: leaf.take(repeated, axis=0), nest)  # Several times faster than indexing.
