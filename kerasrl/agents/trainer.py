@@ -139,8 +139,9 @@ class OnPolicyTrainer(Trainer):
         self._update_reward_scale(rows)
         results = self._passes(rows, last, phases, self.rng, self.policy.learner.learn)
         # The normaliser moves last, so that learning sees observations as acting saw them.
-        self.update_observation_statistics(rows)
-        self.policy.acting.refresh()
+        if self.policy.normalizer is not None:
+            self.update_observation_statistics(rows)
+            self.policy.acting.refresh()
         return results
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:

@@ -23,6 +23,14 @@ def env_name(env: Any) -> str:
     return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
 
 
+def _make(name: Any) -> gym.Env:
+    """A registered env without Gymnasium's checks on each step, as the collector makes its own."""
+    env = gym.make(name, disable_env_checker=True)
+    if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
+        env.env = env.env.env
+    return env
+
+
 @contextlib.contextmanager
 def open_envs(source: Any, count: int | None = None, default_count: Any = lambda env: 1) -> Iterator[Envs]:
     """Yields the envs, and afterwards closes those that it made.
@@ -33,11 +41,7 @@ def open_envs(source: Any, count: int | None = None, default_count: Any = lambda
         default_count: From the first env made, the number to make if `count` is None.
     """
     with contextlib.ExitStack() as owned:
-        make = (
-            functools.partial(gym.make, source, disable_env_checker=True)
-            if isinstance(source, str | gym.envs.registration.EnvSpec)
-            else source
-        )
+        make = functools.partial(_make, source) if isinstance(source, str | gym.envs.registration.EnvSpec) else source
 
         def make_one() -> Any:
             env = make() if callable(make) else make

@@ -52,6 +52,8 @@ def apply(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
 
 def take(nest: Nest, rows: Any) -> Nest:
     """The given rows of every leaf."""
+    if type(rows) is np.ndarray and rows.dtype.kind == "i":  # `take` is several times faster than indexing.
+        return apply(lambda leaf: np.take(leaf, rows, axis=0), nest)
     return apply(lambda leaf: leaf[rows], nest)
 
 
@@ -76,7 +78,4 @@ def count_rows(nest: Nest) -> int:
 def pad_rows(nest: Nest, size: int) -> Nest:
     """Repeats rows until there are `size`, so that a compiled function sees few shapes."""
     rows = count_rows(nest)
-    if rows == size:
-        return nest
-    repeated = np.arange(size) % rows
-    return apply(lambda leaf: leaf.take(repeated, axis=0), nest)  # Several times faster than indexing.
+    return nest if rows == size else take(nest, np.arange(size) % rows)

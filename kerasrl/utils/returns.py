@@ -21,8 +21,10 @@ def generalized_advantages(
         last: True on the last row of a trajectory, however it ended.
         gae_lambda: 0 gives one-step errors, and 1 Monte Carlo returns less the values.
     """
-    errors = (rewards + discounts * next_values - values).tolist()
-    carried = (gae_lambda * discounts * ~last).tolist()
-    for row in range(len(errors) - 2, -1, -1):
-        errors[row] += carried[row] * errors[row + 1]
-    return np.array(errors, np.float32)
+    sums = (rewards + discounts * next_values - values).astype(np.float64)
+    carried, reach = gae_lambda * discounts.astype(np.float64) * ~last, 1
+    while reach < len(sums) and carried.any():  # Each pass doubles how many rows a sum covers.
+        sums[:-reach] += carried[:-reach] * sums[reach:]
+        carried[:-reach] *= carried[reach:]
+        reach *= 2
+    return sums.astype(np.float32)
