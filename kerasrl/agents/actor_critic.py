@@ -6,9 +6,10 @@ from typing import Any
 import keras
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network
+from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network, has_images
 from kerasrl.agents.settings import Chosen, setting
 from kerasrl.schedules import Rate
+from kerasrl.spaces import ObservationCodec
 from kerasrl.utils.checks import text, whole, widths
 
 
@@ -19,6 +20,9 @@ class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
     batch_size: int = setting(default=256)
     hidden_units: tuple[int, ...] = setting(default=(256, 256))
     activation: str = setting(default="relu")
+    norm_layer_type: str = setting(default=None)
+    normalize_obs: bool = setting(default=None)
+    warmup_steps: int = setting(default=None)
     critic: keras.Model | None = setting(
         default=None,
         check=a_network,
@@ -35,7 +39,14 @@ class ActorCriticAgent(Agent, without=ON_POLICY_SETTINGS):
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         rollout_steps = values["rollout_steps"] or 8
+        space = values["observation_space"]
+        # Many measurements come in mixed units, and take longer to cover.
+        is_large = not has_images(space) and sum(leaf.size for leaf in ObservationCodec(space).leaves) >= 10
+        is_ours = all(values.get(network) is None for network in ("actor", "critic", "encoder"))
         return {
+            "norm_layer_type": "layer_norm" if is_large else "none",
+            "normalize_obs": is_large and is_ours,
+            "warmup_steps": 5000 if is_large else 1000,
             "rollout_steps": rollout_steps,
             "updates_per_rollout": rollout_steps,
             "critic_hidden_units": values["hidden_units"],

@@ -53,4 +53,6 @@ class CrossQ(SAC, without=("tau",)):
     """CrossQ, for Box actions with finite bounds. A critic of your own needs batch normalisation."""
 
     policy_class: type[Policy] = setting(default=CrossQPolicy)
+    norm_layer_type: str = setting(default="none")
+    normalize_obs: bool = setting(default=False)
     actor_update_interval: int = setting(default=3)

@@ -109,12 +109,13 @@ class PPO(Agent, without=REPLAY_SETTINGS):
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         images, codec = has_images(values["observation_space"]), ActionCodec(values["action_space"])
         # Many continuous dimensions make the probability ratio jumpy, so they get smaller steps on more data.
-        jumpy = codec.continuous > 2
+        # Memory gets smaller steps too, as the states that a rollout stored go stale when the weights move.
+        jumpy, recurrent = codec.continuous > 2, values.get("recurrent")
         return {
-            "learning_rate": 3e-4 if jumpy else 1e-3,
+            "learning_rate": 3e-4 if jumpy or recurrent else 1e-3,
             "rollout_steps": 2048 if jumpy else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
-            "entropy_coef": 0.0 if codec.continuous else 0.02,
+            "entropy_coef": 0.0 if codec.continuous or recurrent else 0.02,
             "update_epochs": 4 if images else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,
