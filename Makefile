@@ -2,20 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-tensorflow test-jax test-torch lint wheel
+.PHONY: demo test test-all test-tensorflow test-jax test-torch lint wheel
 
 demo: .venv/.core
 	$(BIN)/kerasrl train ppo CartPole-v1 --steps 100000 --seed 0
 	@echo "(tensorboard is in $(BIN))"
 
-test: .venv/.dev
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going test-tensorflow test-jax test-torch
+# The backends share the tests between them. test-all runs them all on both TensorFlow and JAX.
+test: SHARE := --share
+test test-all: .venv/.dev
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going SHARE=$(SHARE) test-tensorflow test-jax test-torch
 
 test-tensorflow test-jax: test-%: .venv/.dev
-	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider
+	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider $(SHARE)
 
 test-torch: .venv/.dev
-	KERAS_BACKEND=torch $(BIN)/pytest -q -p no:cacheprovider -m torch
+	KERAS_BACKEND=torch $(BIN)/pytest -q -p no:cacheprovider --share
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

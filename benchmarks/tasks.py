@@ -103,7 +103,10 @@ class BitFlip(gym.Env):
 
 
 class Cliffwalk(gym.Env):
-    """The blind cliffwalk of Schaul et al. (2016): one wrong action ends the episode, and only the last step pays 1."""
+    """The blind cliffwalk of Schaul et al. (2016): one wrong action ends the episode, and the last right one pays 1.
+
+    Here a wrong action pays 0.1, so that avoiding the end of the episode is not enough.
+    """
 
     action_space = spaces.Discrete(2)
 
@@ -118,7 +121,7 @@ class Cliffwalk(gym.Env):
     def step(self, action):
         right, last = action == self.place % 2, self.place == self.observation_space.n - 1
         self.place += right and not last
-        return self.place, float(right and last), last or not right, False, {}
+        return self.place, float(last) if right else 0.1, last or not right, False, {}
 
 
 class Static(gym.Env):

@@ -126,7 +126,9 @@ def train_ours(kerasrl, task, seed, referee):
 
     agent, callback = getattr(kerasrl, task.algorithm)(seed=seed), keras.callbacks.LambdaCallback(on_epoch_end=check)
     with tempfile.TemporaryDirectory() as folder:
-        agent.fit(task.env, task.budget, callbacks=callback, steps_per_epoch=task.check_every, log_dir=folder, verbose=0)
+        agent.fit(
+            task.env, task.budget, callbacks=callback, steps_per_epoch=task.check_every, log_dir=folder, verbose=0
+        )
 
 
 def train_peer(library, task, seed, referee):
@@ -143,7 +145,9 @@ def train_peer(library, task, seed, referee):
 
     if task.algorithm == "PPO":  # Its small networks are faster so.
         torch.set_num_threads(1)
-    model = getattr(library, task.algorithm)("MlpPolicy", make_vec_env(task.env, task.num_envs), seed=seed, **task.recipe)
+    model = getattr(library, task.algorithm)(
+        "MlpPolicy", make_vec_env(task.env, task.num_envs), seed=seed, **task.recipe
+    )
     model.learn(task.budget, Check())
 
 

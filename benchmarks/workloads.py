@@ -51,7 +51,10 @@ PPO = Workload(
     {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
 ).but(*widths(64, 64))
 PPO16 = PPO.but(
-    {"update_epochs": 4, "batch_size": 512}, {"n_steps": 128, "n_epochs": 4, "batch_size": 512}, num_envs=16, steps=32768
+    {"update_epochs": 4, "batch_size": 512},
+    {"n_steps": 128, "n_epochs": 4, "batch_size": 512},
+    num_envs=16,
+    steps=32768,
 )
 TD3 = Workload(
     "TD3",

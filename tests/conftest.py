@@ -1,13 +1,32 @@
 import gc
 import os
 import signal
+import zlib
 
+import keras
 import pytest
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with Ctrl-C ignored.
 # Tests spend their time on compiling and on collecting garbage, not on running compiled code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(100_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", action="store_true", help="Run only this backend's share of the tests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """TensorFlow and JAX each get half of the unmarked tests, and PyTorch none."""
+
+    def is_ours(item):
+        backend, marks = keras.backend.backend(), {mark.name for mark in item.iter_markers()}
+        if "every_backend" in marks or ("compiled_backends" in marks and backend != "torch"):
+            return True
+        return backend == ("tensorflow", "jax")[zlib.crc32(item.nodeid.encode()) % 2]
+
+    if config.getoption("--share"):
+        items[:] = filter(is_ours, items)
 
 
 @pytest.fixture(autouse=True)

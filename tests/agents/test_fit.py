@@ -73,6 +73,7 @@ def test_compiled_equals_eager(agent_class):
 
 
 @pytest.mark.parametrize("agent_class", AGENTS)
+@pytest.mark.compiled_backends
 def test_schedules_and_a_second_fit_trace_nothing(agent_class):
     traces, falling = [], LinearSchedule(200, 0.001, 0.01)
 
@@ -259,6 +260,7 @@ def test_output(capsys):
 
 
 @pytest.mark.skipif(keras.backend.backend() != "jax", reason="It is about the JAX backend")
+@pytest.mark.compiled_backends
 def test_jax_needs_no_tensorflow():
     code = """
 import sys
@@ -273,6 +275,7 @@ print(EventAccumulator("logs").Reload().Scalars("loss/loss")[0].step)
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.compiled_backends
 def test_mixed_precision_learns(policy):
     keras.config.set_dtype_policy(policy)
     try:

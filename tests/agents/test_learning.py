@@ -33,7 +33,7 @@ def test_a_time_limit_is_not_a_terminal(agent_class, terminates, length, value):
     assert numpy(estimate[agent_class]()) == pytest.approx(value, rel=0.05)
 
 
-@pytest.mark.torch
+@pytest.mark.every_backend
 @pytest.mark.parametrize("agent_class", [DQN, PPO, A2C, SAC])
 def test_discrete_spaces_with_a_start(agent_class):
     env = Scripted(

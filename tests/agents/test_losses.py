@@ -10,7 +10,7 @@ from gymnasium import spaces
 from kerasrl import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ
 from tests.helpers import built, numpy, same_weights, set_output, tensors, transitions
 
-pytestmark = pytest.mark.torch
+pytestmark = pytest.mark.every_backend
 
 
 def loss_of(policy, batch, name="loss"):

@@ -49,6 +49,7 @@ print(count(agents[0]))
 """
 
 
+@pytest.mark.compiled_backends
 def test_two_devices_give_the_update_of_one():
     code = TWO_DEVICES[keras.backend.backend()] + SAVE_WEIGHTS
     assert (
@@ -85,7 +86,7 @@ def test_only_small_networks_act_on_the_host():
     assert [bool(built(DQN, hidden_units=(width, width)).policy.acting.host) for width in (256, 1024)] == [True, False]
 
 
-@pytest.mark.torch
+@pytest.mark.every_backend
 @pytest.mark.parametrize(
     "agent_class", [kerasrl.A2C, kerasrl.CrossQ, kerasrl.DDPG, DQN, PPO, kerasrl.SAC, TD3, kerasrl.TQC]
 )

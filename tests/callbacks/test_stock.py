@@ -13,6 +13,8 @@ from kerasrl import DQN, TD3
 from kerasrl.schedules import LinearSchedule
 from tests.helpers import LINE, Scripted, fit, numpy, same_weights, small
 
+pytestmark = pytest.mark.compiled_backends
+
 
 def scoring(agent, *returns):
     """A validation env whose return in epoch i is returns[i]."""

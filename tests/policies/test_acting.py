@@ -96,6 +96,7 @@ def test_the_actor_equals_the_network_on_random_weights(make, on_host):
         np.testing.assert_allclose(got, numpy(wanted), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.compiled_backends
 def test_act_and_training_see_assignments():
     agent, env = (
         built(DQN, dueling=False, learning_rate=0.0, exploration=kerasrl.callbacks.EpsilonGreedy(0, 0)),
@@ -109,6 +110,7 @@ def test_act_and_training_see_assignments():
     assert env.actions == [1] * 16 + [0] * 16
 
 
+@pytest.mark.compiled_backends
 def test_batch_norm_and_dropout_train_but_do_not_act():
     model = own_network(layers.BatchNormalization(), layers.Dropout(0.5))
     agent = small(DQN, model=model, target_update_steps=64, warmup_steps=0)

@@ -29,6 +29,8 @@ from tests.helpers import (
     transitions,
 )
 
+pytestmark = pytest.mark.compiled_backends
+
 BATCH = transitions(4, obs=np.eye(4, 2), actions=[[0.5]] * 4, rewards=[1.0] * 4)
 
 

@@ -224,7 +224,7 @@ for kill in range(50):
     assert len(paths) == 50
 
 
-@pytest.mark.torch
+@pytest.mark.every_backend
 @pytest.mark.parametrize("name", ["v1.keras", "v1.h5", "v1.weights.h5", "v1.policy.keras"])
 def test_files_of_format_1_open_on_every_backend(name):
     expected = json.loads((FORMATS / "v1.json").read_text())

@@ -107,6 +107,7 @@ def exported_agents():
 
 
 @pytest.mark.parametrize(("format", "suffix"), [("tf_saved_model", ""), ("onnx", ".onnx"), ("litert", ".tflite")])
+@pytest.mark.compiled_backends
 def test_exports_run_without_kerasrl(format, suffix):
     if format == "litert" and keras.backend.backend() == "jax":
         with pytest.raises((ValueError, ImportError), match=r"(?i)litert"):

@@ -10,7 +10,7 @@ from tests.helpers import numpy, tensors
 
 LOWEST = np.finfo(np.float32).min
 
-pytestmark = pytest.mark.torch
+pytestmark = pytest.mark.every_backend
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from kerasrl.utils.interrupts import uninterrupted, watching_signals
 from kerasrl.utils.training import minibatch_rows
 from tests.helpers import built, numpy, tensors, transitions
 
+pytestmark = pytest.mark.compiled_backends
+
 
 def gradients_of(pairs):
     return np.concatenate([numpy(gradient) for gradient, _ in pairs if gradient is not None])
