@@ -8,7 +8,7 @@ quick = "--quick" in sys.argv
 agent = kerasrl.TD3(seed=0)
 agent.fit(
     "HalfCheetah-v5",
-    1040 if quick else 100_000,
+    5040 if quick else 100_000,
     validation_env="HalfCheetah-v5",
     validation_episodes=1 if quick else 5,
     steps_per_epoch=10_000,

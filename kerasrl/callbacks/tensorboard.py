@@ -48,10 +48,10 @@ class TensorBoard(Callback):
             settings = {
                 name: value
                 if isinstance(value, bool | float | str) or checks.whole(0, 2**53).accepts(value)
-                else str(value)
+                else getattr(value, "__name__", str(value))
                 for name, value in self.model.settings().items()
             }
-            self._write(0, summary=hparams_pb({"agent": type(self.model).__name__, **settings}))
+            self._write(0, summary=hparams_pb({"agent": type(self.model).__name__, **settings}, trial_id=str(folder)))
 
     def _write(self, step: int, **content: Any) -> None:
         self.writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())

@@ -59,16 +59,37 @@ class HindsightReplayBuffer(ReplayBuffer):
                 "Hindsight replay needs the env's method compute_reward(achieved_goal, desired_goal, info)."
             )
 
+    def _allocate(self, example: Batch) -> None:
+        super()._allocate(example)
+        self.episodes = np.empty(self.capacity, object)  # For each slot, the shared list of its episode's slots,
+        self.places = np.zeros(self.capacity, np.int64)  # and its place in that list.
+
+    def _link(self, envs: list[int], ended: list[bool], slots: slice) -> None:
+        oldest = self.added + len(envs) - self.capacity
+        running = [row % self.capacity for row in self.open_rows.values() if row >= oldest]
+        super()._link(envs, ended, slots)
+        self.episodes[slots] = None
+        self._follow([*running, *range(slots.start, slots.stop)])
+
+    def _fill(self, state: dict[str, Any]) -> None:
+        super()._fill(state)
+        self._follow(self.latest_slots(self.size).tolist())
+
+    def _follow(self, slots: list[int]) -> None:
+        """Adds the successor of each slot to that slot's episode. The slots must be in order of time."""
+        for slot in slots:
+            if (episode := self.episodes[slot]) is None:
+                self.episodes[slot] = episode = [slot]
+                self.places[slot] = 0
+            if ahead := int(self.ahead[slot]):
+                following = (slot + ahead) % self.capacity
+                self.episodes[following], self.places[following] = episode, len(episode)
+                episode.append(following)
+
     def _later_slots(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each slot, one of its episode's from itself on, all equally likely."""
-        chosen, walkers, current, seen = slots.copy(), np.arange(len(slots)), slots, 1
-        while len(walkers):  # Reservoir sampling along each episode.
-            ahead = self.ahead.take(current)
-            walkers, current = walkers[ahead > 0], ((current + ahead) % self.capacity)[ahead > 0]
-            seen += 1
-            replace = rng.random(len(walkers)) * seen < 1
-            chosen[walkers[replace]] = current[replace]
-        return chosen
+        draws = zip(self.episodes[slots], self.places[slots].tolist(), rng.random(len(slots)).tolist(), strict=True)
+        return np.array([episode[place + int(u * (len(episode) - place))] for episode, place, u in draws])
 
     def sample(
         self,

@@ -118,25 +118,30 @@ def test_priorities_set_frequencies_and_weights():
     assert replay.priorities[1500] == 5
 
 
-def test_hindsight_goals_come_from_later_in_the_episode():
-    replay = HindsightReplayBuffer(50, relabel_share=1.0)
-    replay.start(BitFlip())
-    steps = np.arange(6, dtype=np.float32)[:, None]
-    obs = {"achieved_goal": steps, "desired_goal": steps * 0 - 1}
-    replay.add(
-        {
-            **transitions(6, truncated=[False, False, True] * 2),
-            "obs": obs,
-            "next_obs": {**obs, "achieved_goal": steps + 1},
+@settings(derandomize=True, database=None, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from("...C")), min_size=1, max_size=20), st.integers(1, 9))
+def test_hindsight_goals_come_from_later_in_the_episode_also_after_wrapping_and_saving(steps, capacity):
+    count, (envs, ends) = len(steps), map(np.array, zip(*steps, strict=True))
+    numbers = np.arange(count, dtype=np.float32)[:, None]
+    obs = {"achieved_goal": numbers, "desired_goal": numbers * 0 - 1}
+    rows = {**transitions(count, env_index=envs, truncated=ends == "C"), "obs": obs}
+    rows["next_obs"] = {**obs, "achieved_goal": numbers + 100}
+    episodes = [(env, steps[:row].count((env, "C"))) for row, env in enumerate(envs)]
+    held = range(max(0, count - capacity), count)
+    original, loaded = (HindsightReplayBuffer(capacity, relabel_share=1.0) for _ in range(2))
+    original.start(BitFlip())
+    loaded.start(BitFlip())
+    for start in range(0, count, 3):
+        original.add(nest.take(rows, slice(start, start + 3)))
+    loaded.set_state(original.get_state())
+    for replay in (original, loaded):
+        batch = replay.sample(2000, np.random.default_rng(0))
+        start, goal = batch["obs"]["achieved_goal"][:, 0], batch["obs"]["desired_goal"][:, 0] - 100
+        assert set(zip(start.tolist(), goal.tolist(), strict=True)) == {
+            (row, later) for row in held for later in range(row, count) if episodes[row] == episodes[later]
         }
-    )
-    batch = replay.sample(600, np.random.default_rng(0))
-    start, goal = batch["obs"]["achieved_goal"][:, 0], batch["obs"]["desired_goal"][:, 0]
-    assert set(zip(start.tolist(), goal.tolist(), strict=True)) == {
-        (s, g) for s in range(6) for g in range(s + 1, 4 if s < 3 else 7)
-    }
-    assert (batch["rewards"] == (goal == start + 1)).all()
-    assert ((batch["discounts"] == 0) == (goal == start + 1)).all()
+        assert (batch["rewards"] == (goal == start)).all()
+        assert ((batch["discounts"] == 0) == (goal == start)).all()
 
 
 def test_hindsight_trains_and_names_what_it_needs():
