@@ -11,13 +11,14 @@ Nest = Any
 """An array or a tensor, or dicts and tuples of them."""
 Batch = dict[str, Nest]
 """Named columns with one row per transition."""
+SEQUENCES = (tuple, list)  # Writing `tuple | list` in place would build a new union on each call.
 
 
 def flatten(nest: Nest) -> list[Any]:
     """The leaves, with dicts in sorted-key order."""
     if isinstance(nest, dict):
         nest = [nest[key] for key in sorted(nest)]
-    elif not isinstance(nest, tuple | list):
+    elif not isinstance(nest, SEQUENCES):
         return [nest]
     leaves = []
     for child in nest:
@@ -36,7 +37,7 @@ def unflatten(like: Nest, leaves: Sequence[Any]) -> Nest:
 def _fill(like: Nest, leaves: Iterator[Any]) -> Nest:
     if isinstance(like, dict):
         return {key: _fill(like[key], leaves) for key in sorted(like)}
-    if isinstance(like, tuple | list):
+    if isinstance(like, SEQUENCES):
         return tuple([_fill(child, leaves) for child in like])
     return next(leaves)
 
@@ -45,7 +46,7 @@ def apply(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     """Maps `function` over the matching leaves of one or more nests."""
     if isinstance(nest, dict):
         return {key: apply(function, child, *[other[key] for other in others]) for key, child in nest.items()}
-    if isinstance(nest, tuple | list):
+    if isinstance(nest, SEQUENCES):
         return tuple([apply(function, *children) for children in zip(nest, *others, strict=True)])
     return function(nest, *others)
 
@@ -65,7 +66,7 @@ def concatenate(nests: Sequence[Nest]) -> Nest:
             key: (np.concatenate if type(leaf) is np.ndarray else concatenate)([nest[key] for nest in nests])
             for key, leaf in first.items()
         }
-    if isinstance(first, tuple | list):
+    if isinstance(first, SEQUENCES):
         return tuple([concatenate(children) for children in zip(*nests, strict=True)])
     return np.concatenate(nests)
 

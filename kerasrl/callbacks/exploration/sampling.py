@@ -115,9 +115,9 @@ class EpsilonGreedy(Exploration):
         actions = action_distribution.deterministic_sample()
         if explore:
             self.last_timestep = timestep
-            random = self.rng.random(len(actions)) < self.epsilon
-            if True in random.tolist():
-                actions[random] = action_distribution.uniform_sample(self.rng)[random]
+            draws, epsilon = self.rng.random(len(actions)), self.epsilon
+            if min(draws.tolist()) < epsilon:
+                np.copyto(actions.T, action_distribution.uniform_sample(self.rng).T, where=draws < epsilon)
         return without_logp(actions)
 
     def statistics(self) -> dict[str, float]:
