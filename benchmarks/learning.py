@@ -8,10 +8,8 @@ Each finished run is appended to results/learning.jsonl, with its learning curve
 
 import argparse
 import fnmatch
-import functools
 import json
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +23,8 @@ from kerasrl import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, callbacks, repla
 
 RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
 
-BLIND = {"n_step": 1, "gamma": 0.9, "batch_size": 16, "target_update_steps": 100}
+BLIND = {"n_step": 1, "gamma": 0.9, "batch_size": 16, "target_update_steps": 100, "learning_rate": 1e-4}
+BLIND |= {"hidden_units": (32,), "dueling": False}
 SMALL_TD3 = {"hidden_units": (64, 64), "normalize_obs": True, "n_step": 3}
 
 
@@ -110,7 +109,7 @@ CASES = {
     ),
     **compared(
         "cliffwalk",
-        Case(DQN, functools.partial(tasks.Cliffwalk, 13), 40_000, 1, 1, 5),
+        Case(DQN, tasks.Cliffwalk, 20_000, 1, 1, 5),
         prioritized=lambda: {**BLIND, "exploration": callbacks.Random(), "replay": replay.PrioritizedReplayBuffer()},
         uniform=lambda: {**BLIND, "exploration": callbacks.Random()},
     ),
@@ -124,14 +123,12 @@ CASES = {
 
 
 def run(case, seed):
-    agent, began = case.agent(seed=seed, **case.settings()), time.perf_counter()
+    agent = case.agent(seed=seed, **case.settings())
     env = gym.make(case.env) if case.instance else case.env
     history = agent.fit(env, case.steps, steps_per_epoch=case.steps // 20, log_dir=None, verbose=0).history
-    seconds = time.perf_counter() - began
     return {
         "seed": seed,
         "return": round(agent.evaluate(env, case.episodes, verbose=0)["episode_return"], 3),
-        "seconds": round(seconds, 1),
         "backend": keras.backend.backend(),
         "timestep": history["timestep"],
         "episode_return": [round(value, 2) for value in history["episode_return"]],
@@ -174,7 +171,7 @@ def main():
             row = {"case": name, **run(CASES[name], seed)}
             with RESULTS.open("a") as file:
                 file.write(json.dumps(row) + "\n")
-            print(name, seed, row["return"], f"{row['seconds']} s", flush=True)
+            print(name, seed, row["return"], flush=True)
     return None
 
 
