@@ -115,7 +115,7 @@ class PPO(Agent, without=REPLAY_SETTINGS):
             "learning_rate": 3e-4 if jumpy or recurrent else 1e-3,
             "rollout_steps": 2048 if jumpy else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
-            "entropy_coef": 0.0 if codec.continuous or recurrent else 0.02,
+            "entropy_coef": 0.0 if codec.continuous else 0.02,
             "update_epochs": 4 if images else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,
