@@ -9,6 +9,7 @@ fastest of the four counts. kerasrl runs on all cores, with TensorBoard logging 
 
 import argparse
 import contextlib
+import copy
 import functools
 import importlib
 import os
@@ -72,7 +73,7 @@ def peer_calls(work, name):
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     algorithm = work.peer_algorithm or work.algorithm
     peer = getattr(library, algorithm, None) or getattr(importlib.import_module("sb3_contrib"), algorithm)
-    settings = {"policy": "MlpPolicy", **work.theirs, **work.objects(library)}
+    settings = {"policy": "MlpPolicy", **copy.deepcopy(work.theirs), **work.objects(library)}  # SBX edits them.
     model = peer(env=make_vec_env(work.env, work.num_envs), seed=0, **settings)
     (fit := counted(work.steps, model.learn, work.steps, reset_num_timesteps=False))()
     observation = model.observation_space.sample()
