@@ -158,9 +158,14 @@ class OnPolicyTrainer(Trainer):
         padded = max(count, phases * config["rollout_steps"] + self.num_envs - 1)
         self.latest_batch = batch = nest.pad_rows(batch, padded)
         if not {"advantages", "value_targets"} <= batch.keys():
-            columns = nest.take((batch["rewards"], batch["discounts"], *policy.compute_values(batch)), slice(count))
-            estimates = generalized_advantages(*columns, last, policy.current("gae_lambda"))  # type: ignore[call-arg]
-            for name, column in (("advantages", estimates), ("value_targets", estimates + columns[2])):
+            values, next_values = nest.take(policy.compute_values(batch), slice(count))
+            rewards, discounts, decay = (
+                batch["rewards"][:count],
+                batch["discounts"][:count],
+                policy.current("gae_lambda"),
+            )
+            estimates = generalized_advantages(rewards, discounts, values, next_values, last, decay)
+            for name, column in (("advantages", estimates), ("value_targets", estimates + values)):
                 batch.setdefault(name, nest.pad_rows(column, padded))
         length = policy.get_batch_divisibility_req()
         size = math.ceil(min(config["batch_size"], config["rollout_steps"]) / length) * length
