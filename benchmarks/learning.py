@@ -25,6 +25,8 @@ RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
 
 BLIND = {"n_step": 1, "gamma": 0.9, "batch_size": 16, "target_update_steps": 100, "learning_rate": 1e-4}
 BLIND |= {"hidden_units": (32,), "dueling": False}
+TD3_PAPER = {"hidden_units": (400, 300), "batch_size": 100, "warmup_steps": 10_000, "rollout_steps": 2}
+TD3_PAPER |= {"norm_layer_type": "none", "normalize_obs": False}
 SMALL_TD3 = {"hidden_units": (64, 64), "normalize_obs": True, "n_step": 3}
 
 
@@ -80,6 +82,11 @@ CASES = {
     },
     "td3/HalfCheetah": Case(TD3, "HalfCheetah-v5", 100_000, 5000, 10),
     "sac/HalfCheetah": Case(SAC, "HalfCheetah-v5", 100_000, 5000, 10),
+    "crossq/HalfCheetah": Case(CrossQ, "HalfCheetah-v5", 100_000, 7500, 10),
+    "tqc/HalfCheetah": Case(TQC, "HalfCheetah-v5", 100_000, 7500, 10),
+    "crossq/Hopper": Case(CrossQ, "Hopper-v5", 200_000, 2500, 10),
+    "tqc/Hopper": Case(TQC, "Hopper-v5", 200_000, 2500, 10),
+    "paper/td3-HalfCheetah": Case(TD3, "HalfCheetah-v5", 1_000_000, 9600, 10, 1, lambda: TD3_PAPER),
     **compared(
         "MountainCarContinuous",
         Case(TD3, "MountainCarContinuous-v0", 30_000, 90, 20, 5),

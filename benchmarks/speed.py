@@ -109,9 +109,12 @@ def serve(runner):
             print(result, flush=True)
 
 
-def ask(process, name):
-    print(name, file=process.stdin, flush=True)
-    return float(process.stdout.readline() or sys.exit("A runner failed. Is '.[benchmarks,jax]' installed?"))
+def ask(processes, turns):
+    """The rate of each `(runner, workload)`. The runners work at the same time."""
+    for runner, name in turns:
+        print(name, file=processes[runner].stdin, flush=True)
+    lines = [processes[runner].stdout.readline() for runner, _ in turns]
+    return [float(line or sys.exit("A runner failed. Is '.[benchmarks,jax]' installed?")) for line in lines]
 
 
 def compare(name, processes, backends, count):
@@ -119,7 +122,8 @@ def compare(name, processes, backends, count):
     work = WORKLOADS[name]
     peers = [(runner, name) for runner in PEERS if work.theirs is not None and runner[:3] in work.peers]
     turns = [*peers, *((backend, each) for backend in backends for each in filter(None, [name, work.plain]))]
-    rounds = [{turn: ask(processes[turn[0]], turn[1]) for turn in turns} for _ in range(count)]
+    ask(processes, turns)  # They build and compile together, and are then timed one by one.
+    rounds = [{turn: ask(processes, [turn])[0] for turn in turns} for _ in range(count)]
     median = {turn: statistics.median(each[turn] for each in rounds) for turn in turns}
     fastest = [max((median[turn] for turn in peers if turn[0][:3] == peer), default=0) for peer in ("sb3", "sbx")]
     cells = [f"{speed:,.0f}" if speed else "" for speed in fastest]
@@ -146,6 +150,7 @@ def main():
         for runner in backends + PEERS:
             command = [sys.executable, "-m", "benchmarks.speed", "--serve", runner]
             environment = {**os.environ, "KERAS_BACKEND": runner if runner in backends else "tensorflow"}
+            environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # They share the GPU, if there is one.
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             processes[runner] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
         print(f"| Workload | SB3 | SBX | {' | '.join(backends)} |\n|{'---|' * (3 + len(backends))}")

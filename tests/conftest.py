@@ -10,6 +10,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job sta
 # Tests spend their time on compiling and on collecting garbage, not on running compiled code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(100_000)
+# On a GPU, tests share the memory with their child processes, and their hand-worked values need all of float32.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
 
 def pytest_addoption(parser):

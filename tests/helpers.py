@@ -162,7 +162,8 @@ def python_command(code):
 
 
 def child_environment(**variables):
-    return {**os.environ, "PYTHONPATH": str(ROOT), **variables}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, **variables}
 
 
 def run_python(code, **variables):

@@ -24,6 +24,7 @@ class A2C(PPO, without=("batch_size", "update_epochs", "clip_ratio", "target_kl"
     """Advantage actor-critic, for any action space. It makes one update on each whole rollout."""
 
     policy_class: type[Policy] = setting(default=A2CPolicy)
+    gamma: Rate = setting(default=0.99)
     learning_rate: Rate = setting(default=1e-3)
     entropy_coef: Rate = setting(default=0.0)
 

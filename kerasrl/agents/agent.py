@@ -167,11 +167,8 @@ class Agent(AgentBase):
         Returns:
             The means `episode_return` and `episode_length`, `episode_return_std`, and the list `returns`.
         """
-        episodes, verbose, hooks = (
-            whole(1)("episodes", episodes),
-            resolve_verbosity(verbose),
-            Hooks(as_list(callbacks)),
-        )
+        episodes, verbose = whole(1)("episodes", episodes), resolve_verbosity(verbose)
+        hooks = Hooks(as_list(callbacks))
         limit = max_episode_steps if max_episode_steps is None else whole(1)("max_episode_steps", max_episode_steps)
         if any(isinstance(callback, Exploration) for callback in hooks.callbacks):
             raise ValueError("evaluate is greedy and takes no Exploration. To explore, call act(..., explore=True).")
@@ -181,15 +178,8 @@ class Agent(AgentBase):
             for callback in hooks.callbacks:
                 callback.set_model(self)
             hooks.call("on_test_begin", {})
-            results = play(
-                envs,
-                self.policy,
-                hooks,
-                episodes,
-                self.evaluation_seed if seed is None else whole(0)("seed", seed),
-                limit,
-            )
-            results |= hooks.statistics()
+            seed = self.evaluation_seed if seed is None else whole(0)("seed", seed)
+            results = play(envs, self.policy, hooks, episodes, seed, limit) | hooks.statistics()
             hooks.call("on_test_end", {name: value for name, value in results.items() if name != "returns"})
         if verbose:
             print(

@@ -12,9 +12,11 @@ import keras
 import numpy as np
 
 from kerasrl import saving
+from kerasrl.agents.off_policy import OffPolicyTrainer
+from kerasrl.agents.on_policy import OnPolicyTrainer
 from kerasrl.agents.session import ActingSession
 from kerasrl.agents.settings import Chosen, Setting, declare, setting
-from kerasrl.agents.trainer import OffPolicyTrainer, OnPolicyTrainer, Trainer
+from kerasrl.agents.trainer import Trainer
 from kerasrl.callbacks import EpsilonGreedy, Exploration, GaussianNoise, StochasticSampling
 from kerasrl.policies import Policy
 from kerasrl.replay import ReplayBuffer
@@ -316,10 +318,8 @@ class AgentBase(_Declaring):
         return saving.encode(self.compile_arguments.values)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        explicit, self.chosen.explicit = (
-            self.chosen.explicit,
-            set(),
-        )  # A rate assigned after `compile` is no conflict.
+        # A rate assigned after `compile` is no conflict.
+        explicit, self.chosen.explicit = self.chosen.explicit, set()
         self.compile(**saving.decode(config))
         self.chosen.explicit = explicit
 

@@ -25,23 +25,19 @@ class CrossQPolicy(SACPolicy):
 
     def critic_head(self, x: Tensor, outputs: int) -> Tensor:
         for units in self.config["critic_hidden_units"]:
-            x = keras.layers.Dense(units, self.config["activation"], kernel_initializer="lecun_uniform")(
-                BatchRenormalization()(x)
-            )
-        return keras.layers.Dense(outputs, kernel_initializer="lecun_uniform", dtype="float32")(
-            BatchRenormalization()(x)
-        )
+            x = BatchRenormalization()(x)
+            x = keras.layers.Dense(units, self.config["activation"], kernel_initializer="lecun_uniform")(x)
+        x = BatchRenormalization()(x)
+        return keras.layers.Dense(outputs, kernel_initializer="lecun_uniform", dtype="float32")(x)
 
     def make_optimizer(self) -> Any:
         return FlatAdam(self.current("learning_rate"), beta_1=0.5)
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        next_actions, logp = self.action_distribution(batch, "next_", training=False).sample_with_logp(
-            self.seed_generator
-        )
-        obs = nest.apply(
-            lambda *pair: ops.concatenate(pair), self.critic_inputs(batch), self.critic_inputs(batch, "next_")
-        )
+        next_distribution = self.action_distribution(batch, "next_", training=False)
+        next_actions, logp = next_distribution.sample_with_logp(self.seed_generator)
+        now, then = self.critic_inputs(batch), self.critic_inputs(batch, "next_")
+        obs = nest.apply(lambda *pair: ops.concatenate(pair), now, then)
         both = self.q_values(self.critics, obs, ops.concatenate([batch["actions"], next_actions]), training=True)
         q, next_q = ops.split(both[..., 0], 2, axis=1)
         next_value = ops.min(next_q, axis=0) - self.temperature * logp

@@ -61,9 +61,9 @@ class DQNPolicy(Policy):
         else:
             means = ops.mean(next_q, axis=2) if has_quantiles else next_q
             chooser = Categorical(means, self.action_codec, batch.get("next_action_mask"))
-        rewards, discounts = (
-            batch[name][:, None] if has_quantiles else batch[name] for name in ("rewards", "discounts")
-        )
+        rewards, discounts = batch["rewards"], batch["discounts"]
+        if has_quantiles:
+            rewards, discounts = rewards[:, None], discounts[:, None]
         return ops.stop_gradient(rewards + discounts * pick(next_q, chooser.deterministic_sample()))
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:

@@ -79,6 +79,7 @@ class PPO(Agent, without=REPLAY_SETTINGS):
     """Proximal policy optimisation, for any action space."""
 
     policy_class: type[Policy] = setting(default=PPOPolicy)
+    gamma: Rate = setting(default=None)
     learning_rate: Rate = setting(default=None)
     batch_size: int = setting(default=128)
     hidden_units: tuple[int, ...] = setting(default=None)
@@ -112,10 +113,11 @@ class PPO(Agent, without=REPLAY_SETTINGS):
         # Memory gets smaller steps too, as the states that a rollout stored go stale when the weights move.
         jumpy, recurrent = codec.continuous > 2, values.get("recurrent")
         return {
+            "gamma": 0.99 if codec.continuous or recurrent else 0.997,
             "learning_rate": 3e-4 if jumpy or recurrent else 1e-3,
             "rollout_steps": 2048 if jumpy else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
-            "entropy_coef": 0.0 if codec.continuous else 0.02,
+            "entropy_coef": 0.0 if codec.continuous else 0.02 if recurrent else 0.01,
             "update_epochs": 4 if images else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,

@@ -53,10 +53,8 @@ class SACPolicy(ActorCriticPolicy):
 
     def value_and_entropy(self, critics: list[keras.Model], batch: Batch, prefix: str) -> tuple[Tensor, Tensor]:
         """The actor's expected Q value and entropy, `[B]`: exact if discrete, and else from one sample."""
-        distribution, obs = (
-            self.action_distribution(batch, prefix, training=not prefix),
-            self.critic_inputs(batch, prefix),
-        )
+        distribution = self.action_distribution(batch, prefix, training=not prefix)
+        obs = self.critic_inputs(batch, prefix)
         if isinstance(distribution, Categorical):
             q = self.combine(self.q_values(critics, obs))
             return ops.sum(softmax(distribution.logits, epsilon=0.0) * q, axis=1), distribution.entropy()
@@ -72,12 +70,10 @@ class SACPolicy(ActorCriticPolicy):
         if self.action_codec.continuous:
             q = self.q_values(self.critics, obs, batch["actions"], training=True)[..., 0]
         else:
-            q = ops.stack(
-                [pick(each, batch["actions"]) for each in ops.unstack(self.q_values(self.critics, obs, training=True))]
-            )
-        return self.squared_td_loss(
-            batch, q, batch["rewards"] + batch["discounts"] * (value + self.temperature * entropy)
-        )
+            per_critic = ops.unstack(self.q_values(self.critics, obs, training=True))
+            q = ops.stack([pick(each, batch["actions"]) for each in per_critic])
+        targets = batch["rewards"] + batch["discounts"] * (value + self.temperature * entropy)
+        return self.squared_td_loss(batch, q, targets)
 
     def target_entropy(self, batch: Batch) -> Tensor:
         if self.config["target_entropy"] is not None:

@@ -40,7 +40,8 @@ class TD3Policy(ActorCriticPolicy):
 
     def td_targets(self, batch: Batch) -> Tensor:
         """r + γⁿ · min Q′(s′, a′), where a′ is the target actor's action with clipped noise."""
-        actions, limit = (self.target_actor(self.actor_inputs(batch, "next_")), self.coefficient("clip_policy_noise"))
+        actions = self.target_actor(self.actor_inputs(batch, "next_"))
+        limit = self.coefficient("clip_policy_noise")
         noise = self.coefficient("policy_noise") * keras.random.normal(ops.shape(actions), seed=self.seed_generator)
         actions = ops.clip(actions + ops.clip(noise, -limit, limit), -1.0, 1.0)
         next_q = self.q_values(self.target_critics, self.critic_inputs(batch, "next_"), actions)[..., 0]

@@ -1,4 +1,4 @@
-"""Learning phases: from collected rows to one call of the policy's learner."""
+"""What learning phases share, with or without replay: their beat, postprocessing and the normalisers."""
 
 import collections
 import math
@@ -8,12 +8,10 @@ import numpy as np
 
 from kerasrl.callbacks.hooks import Hooks
 from kerasrl.policies import Policy, batches
-from kerasrl.replay import ReplayBuffer
 from kerasrl.rollout.rows import Rollout, by_trajectory, trajectories
-from kerasrl.utils import generalized_advantages, nest
+from kerasrl.utils import nest
 from kerasrl.utils.configurable import overrides
 from kerasrl.utils.nest import Batch
-from kerasrl.utils.training import combine_results, minibatch_rows, warn_if_infinite_kl_divergence
 
 
 class RecentEpisodes(collections.deque[tuple[float, int]]):
@@ -124,121 +122,6 @@ class Trainer:
         self.rng.bit_generator.state = state["rng"]
 
 
-class OnPolicyTrainer(Trainer):
-    """Learns from each rollout for `update_epochs` passes, then drops it."""
-
-    def learn(self) -> dict[str, Any]:
-        phases = self.policy.global_timestep // self.config["rollout_steps"] - self.counters["phases"]
-        phases -= phases % self.phases_per_call
-        self.counters["phases"] += phases
-        if (rows := self.rollout.take()) is None:
-            return {}
-        rows, last = self._postprocess(rows, self.hooks.postprocess)
-        for hook in self.hooks.learn_on_batch:
-            hook(rows)
-        self._update_reward_scale(rows)
-        results = self._passes(rows, last, phases, self.rng, self.policy.learner.learn)
-        # The normaliser moves last, so that learning sees observations as acting saw them.
-        if self.policy.normalizer is not None:
-            self.update_observation_statistics(rows)
-            self.policy.acting.refresh()
-        return results
-
-    def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
-        rehearse = self.policy.learner.rehearse
-        return self._passes(rows, last, self.phases_per_call, np.random.default_rng(0), rehearse)
-
-    def _passes(
-        self, rows: Batch, last: np.ndarray, phases: int, rng: np.random.Generator, learn: Any
-    ) -> dict[str, Any]:
-        policy, count, config = self.policy, len(last), self.config
-        batch = batches.with_discounts(policy.scale_rewards(rows), policy.current("gamma"))
-        batch["first"] = np.roll(last, 1)
-        # The number of rows varies by less than the number of envs. One padded size means one compilation.
-        padded = max(count, phases * config["rollout_steps"] + self.num_envs - 1)
-        self.latest_batch = batch = nest.pad_rows(batch, padded)
-        if not {"advantages", "value_targets"} <= batch.keys():
-            values, next_values = nest.take(policy.compute_values(batch), slice(count))
-            rewards, discounts, decay = (
-                batch["rewards"][:count],
-                batch["discounts"][:count],
-                policy.current("gae_lambda"),
-            )
-            estimates = generalized_advantages(rewards, discounts, values, next_values, last, decay)
-            for name, column in (("advantages", estimates), ("value_targets", estimates + values)):
-                batch.setdefault(name, nest.pad_rows(column, padded))
-        length = policy.get_batch_divisibility_req()
-        size = math.ceil(min(config["batch_size"], config["rollout_steps"]) / length) * length
-        updates = phases * math.ceil(config["rollout_steps"] / size)
-        passes = [minibatch_rows(rng, count, updates, size, length) for _ in range(config["update_epochs"])]
-        limit, history = policy.config.get("target_kl"), []
-        for order in [np.concatenate(passes)] if limit is None else passes:
-            history.append(results := learn(batch, len(order), order))
-            warn_if_infinite_kl_divergence(policy, results.get("kl", 0.0))
-            if limit is not None and results.get("kl", 0.0) > policy.current("target_kl"):
-                break
-        return _scalars(combine_results(history))
-
-
-class OffPolicyTrainer(Trainer):
-    """Stores each rollout in replay, and once that holds `warmup_steps` rows, learns from samples."""
-
-    def __init__(self, policy: Policy, rng: np.random.Generator, replay: ReplayBuffer) -> None:
-        super().__init__(policy, rng)
-        self.replay = replay
-        replay.build(policy.batch_observation_space)
-
-    def start(self, hooks: Hooks, num_envs: int, env: Any) -> None:
-        super().start(hooks, num_envs, env)
-        self.finish()
-        self.replay.start(env)
-
-    def finish(self) -> None:
-        if (rows := self.rollout.take()) is not None:
-            if self.hooks.postprocess or self.postprocesses:
-                rows, _ = self._postprocess(rows, self.hooks.postprocess)
-            self.replay.add(rows)
-
-    def is_warm(self) -> bool:
-        self.finish()
-        policy, replay = self.policy, self.replay
-        # Normalisers move only when a phase is due, so that a short run is a prefix of a longer one.
-        fresh = replay.added - self.counters["normalized_rows"]
-        self.counters["normalized_rows"] = replay.added
-        if fresh > 0 and (policy.normalizer is not None or policy.reward_normalizer is not None):
-            rows = replay.gather(replay.latest_slots(fresh))
-            self._update_reward_scale(rows)
-            self.update_observation_statistics(rows)
-        if len(replay) >= max(1, min(self.config["warmup_steps"], replay.capacity)):
-            return True
-        self.counters["phases"] += self.phases_per_call
-        if policy.normalizer is not None:
-            policy.acting.refresh()
-        return False
-
-    def learn(self) -> dict[str, Any]:
-        self.counters["phases"] += self.phases_per_call
-        updates = self.phases_per_call * self.config["updates_per_rollout"]
-        batch = self.policy.sample_replay(self.replay, updates * self.config["batch_size"], self.rng)
-        slots = batch.pop("slots")
-        for hook in self.hooks.learn_on_batch:
-            hook(batch)
-        self.latest_batch = batch = self.policy.scale_rewards(batch)
-        results = self.policy.learner.learn(batch, updates)
-        self.replay.update_priorities(slots, results.get("td_error"))
-        return _scalars(results)
-
-    def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
-        updates = self.phases_per_call * self.config["updates_per_rollout"]
-        size = updates * self.config["batch_size"]
-        if len(self.replay):
-            rows = self.replay.gather(self.replay.latest_slots(size), self.policy.current("gamma"))
-        batch = batches.with_discounts(
-            self.policy.scale_rewards(nest.pad_rows(rows, size)), self.policy.current("gamma")
-        )
-        results = self.policy.learner.rehearse(batch, updates)
-        return _scalars(results)
-
-
-def _scalars(results: dict[str, Any]) -> dict[str, float]:
+def scalars(results: dict[str, Any]) -> dict[str, float]:
+    """The statistics among a learner's results."""
     return {name: value for name, value in results.items() if type(value) is float}

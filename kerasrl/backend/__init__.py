@@ -21,5 +21,11 @@ loop = _module.loop
 compile_function = _module.compile_function
 stock_train_step = _module.stock_train_step
 read = _module.read
+stamps = _module.stamps
 current_devices = _module.current_devices
 gpu_devices = _module.gpu_devices
+
+
+def compiles_for_cpu() -> bool:
+    """Whether updates run as XLA's CPU code, which has slow paths to avoid."""
+    return loop is not None and not gpu_devices()

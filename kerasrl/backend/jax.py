@@ -157,6 +157,11 @@ def read(variable: keras.Variable) -> np.ndarray:
     return np.asarray(variable.value)
 
 
+def stamps(variables: Variables) -> list[Any] | None:
+    """Objects that stay the same until the variables are assigned, or None. Arrays are immutable here."""
+    return _values(variables)
+
+
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [str(device) for device in jax.devices() if device.platform == "gpu"]

@@ -77,6 +77,11 @@ def read(variable: keras.Variable) -> np.ndarray:
     return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)))
 
 
+def stamps(variables: Variables) -> list[Any] | None:
+    """Objects that stay the same until the variables are assigned, or None. Assigning leaves no trace here."""
+    return None
+
+
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [device.name for device in tf.config.list_logical_devices("GPU")]

@@ -62,6 +62,11 @@ def read(variable: keras.Variable) -> np.ndarray:
     return variable.value.detach().cpu().numpy()
 
 
+def stamps(variables: Variables) -> list[Any] | None:
+    """Objects that stay the same until the variables are assigned, or None. Assigning leaves no trace here."""
+    return None
+
+
 def gpu_devices() -> list[str]:
     """The names of the GPUs in use."""
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())]

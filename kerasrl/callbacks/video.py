@@ -32,7 +32,7 @@ class Video(Callback):
         self.path = None if path is None else Path(path)
         if self.path and self.path.suffix != ".gif":
             raise ValueError(f"A video's name must end in .gif, but it is {os.fspath(self.path)!r}.")
-        self.every, self.max_frames = (checks.whole(1)("every", every), checks.whole(1)("max_frames", max_frames))
+        self.every, self.max_frames = checks.whole(1)("every", every), checks.whole(1)("max_frames", max_frames)
         self.frames: list[Image.Image] = []
         self.due = self.filming = False
 

@@ -64,7 +64,8 @@ class Worker:
             "seconds": collector.seconds,
             "exploration": policy.exploration.parts()[-1].get_state(),
         }
-        collector.finished, self.journal.calls, collector.seconds = ([], [], dict.fromkeys(collector.seconds, 0.0))
+        collector.finished, self.journal.calls = [], []
+        collector.seconds = dict.fromkeys(collector.seconds, 0.0)
         return fragment
 
     def close(self) -> None:

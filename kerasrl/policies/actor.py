@@ -1,7 +1,8 @@
 """Computes actions for batches of inputs: in NumPy where it can, and else in one compiled call."""
 
 import contextlib
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -38,6 +39,7 @@ class Actor:
         self.seeds = policy.seed_variables
         self.on_device = policy.compiled_function(self._forward, writes=self.seeds if self.custom else ())
         self.weights: Sequence[np.ndarray] = []
+        self.stamps: list[Any] | None = None
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -55,6 +57,14 @@ class Actor:
             self.weights = weights or get_values(self.host.variables)
             self.on_host = self.host.bind(self.weights)
 
+    def _live(self, host: HostNetwork) -> Callable[..., Any]:
+        """The host network on the variables' present values."""
+        if (stamps := backend.stamps(host.variables)) is None:
+            return host.bind([backend.read(variable) for variable in host.variables])
+        if self.stamps is None or not all(map(operator.is_, stamps, self.stamps)):
+            self.on_stamped, self.stamps = host.bind(get_values(host.variables)), stamps
+        return self.on_stamped
+
     def forward(
         self, inputs: Batch, *, explore: bool = False, noise: dict[int, np.ndarray] | None = None, live: bool = False
     ) -> tuple[ActionDistribution, Nest, Batch]:
@@ -67,13 +77,10 @@ class Actor:
             live: Read the variables now, in place of the copy from `refresh`.
         """
         if self.host:
-            if live or noise:
-                weights = [backend.read(variable) for variable in self.host.variables] if live else self.weights
-                run = self.host.bind(
-                    [w + noise[i] if i in noise else w for i, w in enumerate(weights)] if noise else weights
-                )
+            if noise:
+                run = self.host.bind([w + noise[i] if i in noise else w for i, w in enumerate(self.weights)])
             else:
-                run = self.on_host
+                run = self._live(self.host) if live else self.on_host
             obs = {name: inputs[name] for name in ("obs", *self.views)} if self.views else inputs["obs"]
             (outputs, state), extras = run(obs, inputs.get("state")), {}
         else:

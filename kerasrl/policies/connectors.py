@@ -109,7 +109,7 @@ class ToArrays(Stateless):
 
 
 def _info_column(infos: Any, key: str, required: bool) -> list[Any] | None:
-    present = key in infos.keys if hasattr(infos, "keys") else any([key in info for info in infos])  # noqa: C419
+    present = key in infos.keys if hasattr(infos, "keys") else any(infos) and any(key in info for info in infos)
     return [info.get(key) for info in infos] if present or required else None
 
 

@@ -106,6 +106,8 @@ class Categorical(ActionDistribution):
         return keras.random.categorical(self.logits, 1, seed=rng)[:, 0]
 
     def logp(self, actions: Any) -> Any:
+        if self.xp is np:
+            return pick(self.logits, actions) - np.logaddexp.reduce(self.logits, 1)
         return pick(log_softmax(self.logits), actions)
 
     def entropy(self) -> Any:

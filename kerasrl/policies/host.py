@@ -11,6 +11,7 @@ from keras import activations, layers
 from kerasrl.policies.layers import (
     Affine,
     AppendLogStd,
+    Dense,
     Dueling,
     Features,
     HostFunction,
@@ -60,7 +61,9 @@ def _always(layer: Any) -> bool:
 
 # By exact type, as a subclass may compute anything: whether its options are covered, and its NumPy form.
 _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = {
-    layers.Dense: (lambda d: d.activation in _ACTIVATIONS and len(d.weights) == 1 + d.use_bias, _dense),
+    **dict.fromkeys(
+        (layers.Dense, Dense), (lambda d: d.activation in _ACTIVATIONS and len(d.weights) == 1 + d.use_bias, _dense)
+    ),
     layers.Activation: (lambda layer: layer.activation in _ACTIVATIONS, lambda a: _ACTIVATIONS[a.activation]),
     layers.ReLU: (
         lambda relu: (relu.max_value, relu.negative_slope, relu.threshold) == (None, 0, 0),

@@ -10,7 +10,7 @@ import keras
 from gymnasium import spaces
 from keras import layers
 
-from kerasrl.policies.layers import Features, Pixels, SpectralDense
+from kerasrl.policies.layers import Dense, Features, Pixels, SpectralDense
 from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Nest, Tensor
@@ -94,7 +94,7 @@ def mlp(
 ) -> Tensor:
     """Dense, norm, activation for each width, then a linear float32 layer. `config` gives the last two kinds."""
     norm, activation = config["norm_layer_type"], config["activation"]
-    dense: Any = SpectralDense if norm == "spectral_norm" else layers.Dense
+    dense: Any = SpectralDense if norm == "spectral_norm" else Dense
     for units in hidden_units:
         if norm == "none":
             x = dense(units, activation, kernel_initializer=initializer())(x)

@@ -51,9 +51,8 @@ class HindsightReplayBuffer(ReplayBuffer):
 
     def start(self, env: Any) -> None:
         super().start(env)
-        self.compute_reward, self.compute_terminated = (
-            _env_method(env, f"compute_{x}") for x in ("reward", "terminated")
-        )
+        self.compute_reward = _env_method(env, "compute_reward")
+        self.compute_terminated = _env_method(env, "compute_terminated")
         if self.compute_reward is None:
             raise ValueError(
                 "Hindsight replay needs the env's method compute_reward(achieved_goal, desired_goal, info)."

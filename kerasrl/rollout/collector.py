@@ -42,6 +42,8 @@ class Collector:
         self.reset_connectors = policy.reset_connectors if self.training else self.pipelines.reset
         self.action_context = StepContext(envs.every)
         self.returns, self.lengths = [0.0] * self.num_envs, [0] * self.num_envs
+        self.ongoing = np.zeros(self.num_envs, bool)
+        self.ongoing.flags.writeable = False
         self.finished: list[tuple[float, int, int]] = []
         self.running: np.ndarray | None = None
         self.max_episode_steps = math.inf
@@ -116,20 +118,9 @@ class Collector:
         """Checks and stores a step, and returns the envs whose episodes it ended."""
         envs = step.envs
         try:
-            rewards = _column(step.rewards, np.float64, "reward")
-            earned = rewards.tolist()
-            if not sum(map(abs, earned)) < 1e38:
-                row = int(np.argmin(np.abs(rewards) < 1e37))
-                raise BadValue(f"reward is {step.rewards[row]}. Return a finite number.", row)
-            terminated, truncated = (
-                _column(step.terminated, bool, "terminated"),
-                _column(step.truncated, bool, "truncated"),
-            )
-            if not self.training:
-                too_long = (np.take(self.lengths, envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
-                self.cut_short += int(too_long.sum())
-                truncated |= too_long
-            ended = terminated | truncated
+            earned = _rewards(step.rewards)
+            rewards = np.array(earned, np.float32)
+            terminated, truncated, ended = self._endings(step)
             context = StepContext(envs, step.infos, actions, rewards, state, ended)
             following = self.pipelines.observe(step.obs, context)
             if len(following) != len(inputs):
@@ -137,16 +128,19 @@ class Collector:
         except BadValue as error:
             raise self._located(error, int(envs[error.row])) from None
 
-        outcome = {
-            "rewards": rewards.astype(np.float32),
+        row = {
+            **inputs,
+            **extras,
+            "actions": actions,
+            "rewards": rewards,
             "terminated": terminated,
             "truncated": truncated,
             "env_index": envs,
         }
         for name, column in following.items():
-            outcome["next_" + name] = column
+            row["next_" + name] = column
         if self.rollout is not None:
-            self.rollout.parts.append({**inputs, **extras, **outcome, "actions": actions})
+            self.rollout.parts.append(row)
             self.clock.timestep += len(envs)
         returns, lengths = self.returns, self.lengths
         for env, reward in zip(envs.tolist(), earned, strict=False):
@@ -154,13 +148,26 @@ class Collector:
             lengths[env] += 1
         self.inputs = self._with_rows(self.inputs, envs, following)
         if self.hooks.step_end:
-            self._report_step(step, context, env_actions, {**inputs, **outcome})
-        if True not in ended.tolist():
+            self._report_step(step, context, env_actions, row)
+        if ended is self.ongoing:
             return _NO_ENVS
-        rows = ended.nonzero()[0]
-        for row in rows.tolist():
-            self._end(int(envs[row]), bool(terminated[row]), step.infos, row)
-        return envs[rows]
+        for index in ended.nonzero()[0].tolist():
+            self._end(int(envs[index]), bool(terminated[index]), step.infos, index)
+        return envs[ended]
+
+    def _endings(self, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The flags `terminated` and `truncated`, and their union."""
+        try:  # In most steps no episode ends, and seeing that needs no new arrays.
+            if self.training and len(step.envs) == self.num_envs and {*step.terminated, *step.truncated} == {False}:
+                return self.ongoing, self.ongoing, self.ongoing
+        except TypeError:
+            pass
+        terminated, truncated = _column(step.terminated, bool, "terminated"), _column(step.truncated, bool, "truncated")
+        if not self.training:
+            too_long = (np.take(self.lengths, step.envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
+            self.cut_short += int(too_long.sum())
+            truncated |= too_long
+        return terminated, truncated, terminated | truncated
 
     def _logp_column(self, logp: Any, rows: int) -> np.ndarray:
         if logp is None and self.policy.needs_logp:
@@ -221,6 +228,18 @@ class Collector:
         where = f"step {step} of its episode" if step else "its reset"
         during = f"after {self.clock.timestep} training steps" if self.training else "in evaluation"
         return ValueError(f"Env {env}, at {where} ({during}): {error}")
+
+
+def _rewards(values: Any) -> list[float]:
+    """One finite number per env."""
+    try:
+        rewards = list(map(float, values))
+    except (TypeError, ValueError):
+        rewards = _column(values, np.float64, "reward").tolist()
+    if not sum(map(abs, rewards)) < 1e38:
+        row = int(np.argmin(np.abs(rewards) < 1e37))
+        raise BadValue(f"reward is {values[row]}. Return a finite number.", row)
+    return rewards
 
 
 def _column(values: Any, dtype: type, name: str) -> np.ndarray:

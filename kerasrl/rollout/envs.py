@@ -114,7 +114,8 @@ class SerialEnvs(Envs):
     def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
         each = split_actions(actions, self.action_space, len(self.envs))
         if only is None:
-            only, results = (self.every, [env.step(action) for env, action in zip(self.envs, each, strict=True)])
+            only = self.every
+            results = [env.step(action) for env, action in zip(self.envs, each, strict=True)]
         else:
             results = [self.envs[index].step(each[index]) for index in only.tolist()]
         try:

@@ -66,7 +66,7 @@ class Curiosity(IntrinsicReward):
         self.feature_dim, self.feature_net = checks.whole(1)("feature_dim", feature_dim), feature_net
         self.inverse_net_hiddens = checks.widths("inverse_net_hiddens", inverse_net_hiddens)
         self.forward_net_hiddens = checks.widths("forward_net_hiddens", forward_net_hiddens)
-        self.inverse_net_activation, self.forward_net_activation = (inverse_net_activation, forward_net_activation)
+        self.inverse_net_activation, self.forward_net_activation = inverse_net_activation, forward_net_activation
         self.beta = or_schedule(checks.fraction)("beta", beta)
         self.eta = or_schedule(checks.non_negative)("eta", eta)
         self.lr = or_schedule(checks.non_negative)("lr", lr)

@@ -65,17 +65,16 @@ class ParameterNoise(WrappingExploration):
             }
         return self.noise[env_index]
 
+    def _perturbed(self, inputs: Batch, env_index: int) -> ActionDistribution:
+        return self.policy.acting.forward(inputs, noise=self._noise_of(env_index))[0]
+
     def get_exploration_action(
         self, *, action_distribution: ActionDistribution, timestep: int, explore: bool = True
     ) -> Any:
         clean = action_distribution
         if explore:
-            outputs = [
-                self.policy.acting.forward(nest.take(clean.observed, slice(row, row + 1)), noise=self._noise_of(row))[
-                    0
-                ].inputs
-                for row in range(len(clean.inputs))
-            ]
+            rows = [nest.take(clean.observed, slice(env, env + 1)) for env in range(len(clean.inputs))]
+            outputs = [self._perturbed(row, env).inputs for env, row in enumerate(rows)]
             action_distribution = type(clean)(np.concatenate(outputs), clean.codec, clean.mask)
         return super().get_exploration_action(
             action_distribution=action_distribution, timestep=timestep, explore=explore
@@ -85,7 +84,7 @@ class ParameterNoise(WrappingExploration):
         names = {"obs", "state", "action_mask", *self.policy.view_requirements}
         inputs = {name: column for name, column in batch.items() if name in names}
         clean = self.policy.acting.forward(inputs)[0]
-        noisy = self.policy.acting.forward(inputs, noise=self._noise_of(int(batch["env_index"][0])))[0]
+        noisy = self._perturbed(inputs, int(batch["env_index"][0]))
         if isinstance(clean, Categorical):
             distance = clean.kl(noisy).mean()
         else:

@@ -1,0 +1,69 @@
+"""Learning phases with replay: store the rollout, sample, and update."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasrl.agents.trainer import Trainer, scalars
+from kerasrl.callbacks.hooks import Hooks
+from kerasrl.policies import Policy, batches
+from kerasrl.replay import ReplayBuffer
+from kerasrl.utils import nest
+from kerasrl.utils.nest import Batch
+
+
+class OffPolicyTrainer(Trainer):
+    """Stores each rollout in replay, and once that holds `warmup_steps` rows, learns from samples."""
+
+    def __init__(self, policy: Policy, rng: np.random.Generator, replay: ReplayBuffer) -> None:
+        super().__init__(policy, rng)
+        self.replay = replay
+        replay.build(policy.batch_observation_space)
+
+    def start(self, hooks: Hooks, num_envs: int, env: Any) -> None:
+        super().start(hooks, num_envs, env)
+        self.finish()
+        self.replay.start(env)
+
+    def finish(self) -> None:
+        if (rows := self.rollout.take()) is not None:
+            if self.hooks.postprocess or self.postprocesses:
+                rows, _ = self._postprocess(rows, self.hooks.postprocess)
+            self.replay.add(rows)
+
+    def is_warm(self) -> bool:
+        self.finish()
+        policy, replay = self.policy, self.replay
+        # Normalisers move only when a phase is due, so that a short run is a prefix of a longer one.
+        fresh = replay.added - self.counters["normalized_rows"]
+        self.counters["normalized_rows"] = replay.added
+        if fresh > 0 and (policy.normalizer is not None or policy.reward_normalizer is not None):
+            rows = replay.gather(replay.latest_slots(fresh))
+            self._update_reward_scale(rows)
+            self.update_observation_statistics(rows)
+        if len(replay) >= max(1, min(self.config["warmup_steps"], replay.capacity)):
+            return True
+        self.counters["phases"] += self.phases_per_call
+        if policy.normalizer is not None:
+            policy.acting.refresh()
+        return False
+
+    def learn(self) -> dict[str, Any]:
+        self.counters["phases"] += self.phases_per_call
+        updates = self.phases_per_call * self.config["updates_per_rollout"]
+        batch = self.policy.sample_replay(self.replay, updates * self.config["batch_size"], self.rng)
+        slots = batch.pop("slots")
+        for hook in self.hooks.learn_on_batch:
+            hook(batch)
+        self.latest_batch = batch = self.policy.scale_rewards(batch)
+        results = self.policy.learner.learn(batch, updates)
+        self.replay.update_priorities(slots, results.get("td_error"))
+        return scalars(results)
+
+    def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
+        updates = self.phases_per_call * self.config["updates_per_rollout"]
+        size, gamma = updates * self.config["batch_size"], self.policy.current("gamma")
+        if len(self.replay):
+            rows = self.replay.gather(self.replay.latest_slots(size), gamma)
+        batch = batches.with_discounts(self.policy.scale_rewards(nest.pad_rows(rows, size)), gamma)
+        return scalars(self.policy.learner.rehearse(batch, updates))
