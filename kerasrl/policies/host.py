@@ -8,10 +8,10 @@ import keras
 import numpy as np
 from keras import activations, layers
 
+from kerasrl.policies.dense import Dense
 from kerasrl.policies.layers import (
     Affine,
     AppendLogStd,
-    Dense,
     Dueling,
     Features,
     HostFunction,

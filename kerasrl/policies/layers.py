@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import spaces
 from keras import ops
 
-from kerasrl import backend
 from kerasrl.spaces import ObservationCodec, from_json, image_layout, to_json
 from kerasrl.utils import nest
 from kerasrl.utils.configurable import register
@@ -18,7 +17,6 @@ from kerasrl.utils.maths import flatten_inputs_to_1d_tensor, namespace
 from kerasrl.utils.nest import Nest, Tensor
 
 HostFunction = Callable[..., Any]
-MAX_TRANSPOSED_SIZE = 16_384
 
 
 class SpaceLayer(keras.Layer):
@@ -160,28 +158,6 @@ class AppendLogStd(keras.Layer):
 
     def on_host(self, log_std: np.ndarray) -> HostFunction:
         return lambda x: np.concatenate([x, log_std[None].repeat(len(x), 0)], axis=1)
-
-
-@register
-class Dense(keras.layers.Dense):
-    """Keras's layer, with a quicker way to the same gradients for a small batch on the CPU."""
-
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        is_small = len(inputs.shape) == 2 and (inputs.shape[0] or math.inf) * inputs.shape[1] <= MAX_TRANSPOSED_SIZE
-        if not (training and is_small and self.compute_dtype == "float32" and backend.compiles_for_cpu()):
-            return super().call(inputs)
-        return self.activation(_product_and_bias(inputs, *map(ops.convert_to_tensor, (self.kernel, self.bias))))
-
-
-@ops.custom_gradient
-def _product_and_bias(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
-    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        # XLA sends xᵀ·upstream to a thread pool, which costs more than a small product. A row of ones makes
-        # it a plain product, and adds the bias's gradient.
-        both = ops.matmul(ops.concatenate([ops.transpose(x), ops.ones((1, x.shape[0]))]), upstream)
-        return ops.matmul(upstream, ops.transpose(kernel)), both[:-1], both[-1]
-
-    return ops.matmul(x, kernel) + bias, gradients
 
 
 @register

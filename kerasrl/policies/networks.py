@@ -10,7 +10,8 @@ import keras
 from gymnasium import spaces
 from keras import layers
 
-from kerasrl.policies.layers import Dense, Features, Pixels, SpectralDense
+from kerasrl.policies.dense import Dense
+from kerasrl.policies.layers import Features, Pixels, SpectralDense
 from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Nest, Tensor

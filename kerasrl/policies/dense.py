@@ -1,0 +1,46 @@
+"""The dense layer of the default networks.
+
+A kernel's gradient is xᵀ·upstream. On the CPU, XLA sends such a product to a thread pool, which costs more than
+a small one takes. Really transposing the narrower factor makes it a plain product.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from kerasrl import backend
+from kerasrl.utils.configurable import register
+from kerasrl.utils.nest import Tensor
+
+MAX_TRANSPOSED_SIZE = 32_768
+
+
+@register
+class Dense(keras.layers.Dense):
+    """Keras's layer, with a quicker way to the same gradients for a small batch on the CPU."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        rows = inputs.shape[0] if len(inputs.shape) == 2 else None
+        is_small = rows and rows * min(inputs.shape[1], self.units) <= MAX_TRANSPOSED_SIZE
+        if not (training and is_small and self.compute_dtype == "float32" and backend.compiles_for_cpu()):
+            return super().call(inputs)
+        return self.activation(_affine(inputs, ops.convert_to_tensor(self.kernel), ops.convert_to_tensor(self.bias)))
+
+
+@ops.custom_gradient
+def _affine(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        of_x = ops.matmul(upstream, ops.transpose(kernel))
+        if x.shape[1] <= upstream.shape[1]:
+            return of_x, *_product_and_sum(x, upstream)
+        return of_x, ops.transpose(_product_and_sum(upstream, x)[0]), ops.sum(upstream, axis=0)
+
+    return ops.matmul(x, kernel) + bias, gradients
+
+
+def _product_and_sum(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """leftᵀ·right, and the sum of right's rows. The row of ones keeps XLA from folding the transpose away."""
+    both = ops.matmul(ops.concatenate([ops.transpose(left), ops.ones((1, left.shape[0]))]), right)
+    return both[:-1], both[-1]
