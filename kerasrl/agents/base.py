@@ -44,6 +44,10 @@ def has_images(space: gym.Space) -> bool:
     return any(image_layout(leaf.space) for leaf in ObservationCodec(space).leaves)
 
 
+def has_measurements(space: gym.Space) -> bool:
+    return any(leaf.dtype.kind == "f" for leaf in ObservationCodec(space).leaves)
+
+
 def default_replay(space: gym.Space) -> ReplayBuffer:
     """A million transitions; 100,000 of images; and fewer where they would take over about 2 GB."""
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in ObservationCodec(space).leaves)

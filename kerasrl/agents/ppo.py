@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import REPLAY_SETTINGS, has_images
+from kerasrl.agents.base import REPLAY_SETTINGS, has_images, has_measurements
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy, networks
 from kerasrl.policies.memory import Memory
@@ -112,12 +112,14 @@ class PPO(Agent, without=REPLAY_SETTINGS):
         # Many continuous dimensions make the probability ratio jumpy, so they get smaller steps on more data.
         # Memory gets smaller steps too, as the states that a rollout stored go stale when the weights move.
         jumpy, recurrent = codec.continuous > 2, values.get("recurrent")
+        # Switches on a measured system act in many short steps, so they need a longer view. Grid worlds lose by it.
+        switches = has_measurements(values["observation_space"]) and not (codec.continuous or images or recurrent)
         return {
-            "gamma": 0.99 if codec.continuous or recurrent else 0.997,
+            "gamma": 0.997 if switches else 0.99,
             "learning_rate": 3e-4 if jumpy or recurrent else 1e-3,
             "rollout_steps": 2048 if jumpy else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
-            "entropy_coef": 0.0 if codec.continuous else 0.02 if recurrent else 0.01,
+            "entropy_coef": 0.0 if codec.continuous else 0.01 if switches else 0.02,
             "update_epochs": 4 if images else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,
