@@ -83,9 +83,7 @@ CASES = {
     "td3/HalfCheetah": Case(TD3, "HalfCheetah-v5", 100_000, 5000, 10),
     "sac/HalfCheetah": Case(SAC, "HalfCheetah-v5", 100_000, 5000, 10),
     "crossq/HalfCheetah": Case(CrossQ, "HalfCheetah-v5", 100_000, 7500, 10),
-    "tqc/HalfCheetah": Case(TQC, "HalfCheetah-v5", 100_000, 7500, 10),
     "crossq/Hopper": Case(CrossQ, "Hopper-v5", 200_000, 2500, 10),
-    "tqc/Hopper": Case(TQC, "Hopper-v5", 200_000, 2500, 10),
     "paper/td3-HalfCheetah": Case(TD3, "HalfCheetah-v5", 1_000_000, 9600, 10, 1, lambda: TD3_PAPER),
     **compared(
         "MountainCarContinuous",
@@ -136,7 +134,7 @@ def run(case, seed):
     return {
         "seed": seed,
         "return": round(agent.evaluate(env, case.episodes, verbose=0)["episode_return"], 3),
-        "backend": keras.backend.backend(),
+        "backend": keras.backend.backend() + (" on a GPU" if kerasrl.utils.get_gpu_devices() else ""),
         "timestep": history["timestep"],
         "episode_return": [round(value, 2) for value in history["episode_return"]],
     }
@@ -169,12 +167,14 @@ def report():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
+    parser.add_argument("--seed", type=int, help="only this one, to share a case between processes")
     parser.add_argument("--report", action="store_true")
     arguments = parser.parse_args()
     if arguments.report:
         return report()
     for name in (name for pattern in arguments.patterns for name in fnmatch.filter(CASES, pattern)):
-        for seed in sorted(set(range(CASES[name].seeds)) - {row["seed"] for row in finished()[name]}):
+        seeds = range(CASES[name].seeds) if arguments.seed is None else [arguments.seed]
+        for seed in sorted(set(seeds) - {row["seed"] for row in finished()[name]}):
             row = {"case": name, **run(CASES[name], seed)}
             with RESULTS.open("a") as file:
                 file.write(json.dumps(row) + "\n")

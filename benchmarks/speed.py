@@ -45,12 +45,31 @@ def counted(units, function, *arguments, **options):
     return call
 
 
-def our_calls(work):
+def our_agent(work):
+    """The agent, and the options of its `fit`."""
     import kerasrl
 
     settings = {name: value for name, value in (work.ours | work.objects(kerasrl)).items() if value is not None}
     options = {"num_envs": work.num_envs, "callbacks": settings.pop("callbacks", None), "verbose": 0}
-    agent = getattr(kerasrl, work.algorithm)(seed=0, **settings)
+    return getattr(kerasrl, work.algorithm)(seed=0, **settings), options
+
+
+def peer_model(work, name):
+    library = import_peer(name)
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    algorithm = work.peer_algorithm or work.algorithm
+    peer = getattr(library, algorithm, None) or getattr(importlib.import_module("sb3_contrib"), algorithm)
+    settings = {"policy": "MlpPolicy", **copy.deepcopy(work.theirs), **work.objects(library)}  # SBX edits them.
+    return peer(env=make_vec_env(work.env, work.num_envs), seed=0, **settings)
+
+
+def our_calls(work):
+    import kerasrl
+
+    agent, options = our_agent(work)
     (fit := counted(work.steps, agent.fit, work.env, work.steps, **options))()
     agent.save("agent.keras")
     observation = agent.observation_space.sample()
@@ -61,20 +80,15 @@ def our_calls(work):
         "evaluate": lambda: 10 * agent.evaluate(work.env, 10, verbose=0)["episode_length"],
         "save": counted(1, agent.save, "agent.keras"),
         "load": counted(1, kerasrl.load, "agent.keras"),
+        "export": counted(1, agent.export, "exported"),
     }
 
 
 def peer_calls(work, name):
-    library = import_peer(name)
-    import torch
+    model = peer_model(work, name)
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    algorithm = work.peer_algorithm or work.algorithm
-    peer = getattr(library, algorithm, None) or getattr(importlib.import_module("sb3_contrib"), algorithm)
-    settings = {"policy": "MlpPolicy", **copy.deepcopy(work.theirs), **work.objects(library)}  # SBX edits them.
-    model = peer(env=make_vec_env(work.env, work.num_envs), seed=0, **settings)
     (fit := counted(work.steps, model.learn, work.steps, reset_num_timesteps=False))()
     observation = model.observation_space.sample()
     if work.operation == "load":
@@ -85,7 +99,7 @@ def peer_calls(work, name):
         "predict": counted(OBSERVATIONS, model.predict, np.array([observation] * OBSERVATIONS), deterministic=True),
         "evaluate": lambda: sum(evaluate_policy(model, make_vec_env(work.env, 10), return_episode_rewards=True)[1]),
         "save": counted(1, model.save, "agent.zip"),
-        "load": counted(1, peer.load, "agent.zip"),
+        "load": counted(1, model.load, "agent.zip"),
     }
 
 

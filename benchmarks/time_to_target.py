@@ -154,6 +154,8 @@ def train_peer(library, task, seed, referee):
 def run(name, task, seed, limit):
     began = time.perf_counter()
     library = __import__("kerasrl") if name == "kerasrl" else import_peer(name)
+    if name != "kerasrl":
+        __import__("torch._dynamo")  # The first optimizer would import it.
     imported = time.perf_counter() - began
     referee = Referee(task, limit)
     (train_ours if name == "kerasrl" else train_peer)(library, task, seed, referee)

@@ -124,7 +124,7 @@ WORKLOADS = HEADLINE | {
     "a2c": Workload("A2C", "CartPole-v1", 16_000, {**RAW, "rollout_steps": 80}, {}, 16, peers=("sb3",)),
     "ddpg": TD3.but(algorithm="DDPG"),
     "tqc": SAC.but(algorithm="TQC"),
-    "crossq": TD3.but(algorithm="CrossQ", steps=120),
+    "crossq": TD3.but({"actor_update_interval": 3}, algorithm="CrossQ", steps=120),
     "td3-small": TD3.but(*widths(32, 32), steps=1000).but({"batch_size": 32}, {"batch_size": 32}),
     "dqn-large": DQN.but(*widths(512, 512), steps=800).but({"batch_size": 256}, {"batch_size": 256}),
     "dqn16": DQN.but({"rollout_steps": 16}, {"train_freq": 1}, num_envs=16, steps=16_000),
@@ -160,4 +160,5 @@ WORKLOADS = HEADLINE | {
     "re3": exploring(SHORT, "ppo16", "RE3"),
     "act-256": TD3.but(operation="act"),
     **{name: PPO.but(operation=name, steps=2048) for name in ("predict", "evaluate", "save", "load")},
+    "export": PPO.but(operation="export", steps=2048, plain="save"),
 }

@@ -46,9 +46,9 @@ class CrossQPolicy(SACPolicy):
 
 @register
 class CrossQ(SAC, without=("tau",)):
-    """CrossQ, for Box actions with finite bounds. A critic of your own needs batch normalisation."""
+    """CrossQ, for Box actions with finite bounds. `norm_layer_type` is for the actor alone.
+
+    A critic of your own needs batch normalisation.
+    """
 
     policy_class: type[Policy] = setting(default=CrossQPolicy)
-    norm_layer_type: str = setting(default="none")
-    normalize_obs: bool = setting(default=False)
-    actor_update_interval: int = setting(default=3)
