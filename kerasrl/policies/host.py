@@ -55,15 +55,18 @@ def _layer_norm(layer: layers.LayerNormalization, *weights: np.ndarray) -> HostF
     return normalize
 
 
+def _is_plain_dense(layer: layers.Dense) -> bool:
+    return layer.activation in _ACTIVATIONS and len(layer.weights) == 1 + layer.use_bias
+
+
 def _always(layer: Any) -> bool:
     return True
 
 
 # By exact type, as a subclass may compute anything: whether its options are covered, and its NumPy form.
 _FORMS: dict[type, tuple[Callable[[Any], bool], Callable[..., HostFunction]]] = {
-    **dict.fromkeys(
-        (layers.Dense, Dense), (lambda d: d.activation in _ACTIVATIONS and len(d.weights) == 1 + d.use_bias, _dense)
-    ),
+    layers.Dense: (_is_plain_dense, _dense),
+    Dense: (_is_plain_dense, _dense),
     layers.Activation: (lambda layer: layer.activation in _ACTIVATIONS, lambda a: _ACTIVATIONS[a.activation]),
     layers.ReLU: (
         lambda relu: (relu.max_value, relu.negative_slope, relu.threshold) == (None, 0, 0),
