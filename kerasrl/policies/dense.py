@@ -23,10 +23,11 @@ class Dense(keras.layers.Dense):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         rows = inputs.shape[0] if len(inputs.shape) == 2 else None
-        is_small = rows and rows * min(inputs.shape[1], self.units) <= MAX_TRANSPOSED_SIZE
+        is_small = isinstance(rows, int) and rows * min(inputs.shape[1], self.units) <= MAX_TRANSPOSED_SIZE
         if not (training and is_small and self.compute_dtype == "float32" and backend.compiles_for_cpu()):
             return super().call(inputs)
-        return self.activation(_affine(inputs, ops.convert_to_tensor(self.kernel), ops.convert_to_tensor(self.bias)))
+        # TensorFlow's custom gradients refuse variables, which `convert_to_tensor` would leave as they are.
+        return self.activation(_affine(inputs, self.kernel * 1.0, self.bias * 1.0))
 
 
 @ops.custom_gradient
