@@ -44,8 +44,8 @@ class PPOPolicy(Policy):
         self.critic = keras.Model(features, value, name="critic")
         return keras.Model(features, self.stochastic_head(features, initializer=wide), name="actor")
 
-    def state_values(self, batch: Batch, prefix: str = "") -> Tensor:
-        return self.critic(self.encode(batch, prefix, training=False)[0])[:, 0]
+    def state_values(self, batch: Batch) -> Tensor:
+        return self.critic(self.encode(batch, training=False)[0])[:, 0]
 
     def policy_loss(self, batch: Batch, logp: Tensor) -> tuple[Tensor, Batch]:
         """The clipped surrogate of each row, with advantages standardised over the minibatch."""

@@ -39,7 +39,7 @@ class Actor:
         self.seeds = policy.seed_variables
         self.on_device = policy.compiled_function(self._forward, writes=self.seeds if self.custom else ())
         self.weights: Sequence[np.ndarray] = []
-        self.stamps: list[Any] | None = None
+        self.stamped: tuple[list[Any], Callable[..., Any]] | None = None  # The latest stamps, and their network.
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -61,9 +61,9 @@ class Actor:
         """The host network on the variables' present values."""
         if (stamps := backend.stamps(host.variables)) is None:
             return host.bind([backend.read(variable) for variable in host.variables])
-        if self.stamps is None or not all(map(operator.is_, stamps, self.stamps)):
-            self.on_stamped, self.stamps = host.bind(get_values(host.variables)), stamps
-        return self.on_stamped
+        if self.stamped is None or not all(map(operator.is_, stamps, self.stamped[0])):
+            self.stamped = stamps, host.bind(get_values(host.variables))
+        return self.stamped[1]
 
     def forward(
         self, inputs: Batch, *, explore: bool = False, noise: dict[int, np.ndarray] | None = None, live: bool = False

@@ -106,7 +106,7 @@ class Categorical(ActionDistribution):
         return keras.random.categorical(self.logits, 1, seed=rng)[:, 0]
 
     def logp(self, actions: Any) -> Any:
-        if self.xp is np:
+        if self.xp is np:  # Acting calls this on every step, so it picks first and makes one array fewer.
             return pick(self.logits, actions) - np.logaddexp.reduce(self.logits, 1)
         return pick(log_softmax(self.logits), actions)
 

@@ -159,7 +159,7 @@ class PolicyHooks(saving.SavableModel):
         self.learner = Learner(self, self.make_optimizer() if optimizer is None else optimizer)
         self.optimizer = self.learner.optimizer
         self.acting = Actor(self, PolicyHooks)
-        self._values = self.compiled_function(self._both_values)
+        self._values = self.compiled_function(self.state_values)
         self._likelihoods = self.compiled_function(
             lambda b: self.action_distribution(b, training=False).logp(b["actions"])
         )
@@ -273,9 +273,12 @@ class PolicyHooks(saving.SavableModel):
         """A scalar, or `(scalar, aux)`. Scalars in `aux` are logged, and `aux["td_error"]` sets priorities."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(batch).")
 
-    def state_values(self, batch: Batch, prefix: str = "") -> Tensor:
-        """The baseline of on-policy advantages, `[B]`. With the default, 0, they are discounted returns."""
-        return ops.zeros_like(batch["rewards"])
+    def state_values(self, batch: Batch) -> Tensor:
+        """The baseline of on-policy advantages, `[B]`. With the default, 0, they are discounted returns.
+
+        `batch` has only the columns with a `next_` twin, such as `obs`, as next observations are valued here too.
+        """
+        return ops.zeros(nest.count_rows(batch))
 
     def compute_gradients_fn(self, loss_fn: Callable[[], Tensor], variables: Sequence[keras.Variable]) -> Pairs:
         """The `(gradient, variable)` pairs of `loss_fn()`."""
@@ -327,6 +330,3 @@ class PolicyHooks(saving.SavableModel):
         listed = {id(variable) for variable in self.optimizer.variables} if self.compiled else set()
         extra = [v for v in self.learner.variables if id(v) not in listed] if self.compiled else []
         return [*super().non_trainable_variables, *extra]
-
-    def _both_values(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.state_values(batch), self.state_values(batch, "next_")

@@ -1,6 +1,5 @@
 """Runs a small chain of known layers in NumPy: 10 µs an action, where a device call takes 35 to 250."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from kerasrl.policies.layers import (
 from kerasrl.policies.memory import Memory
 from kerasrl.policies.normalizers import ObservationNormalizer
 from kerasrl.utils.nest import Nest
+from kerasrl.utils.variables import total_size
 
 MAX_HOST_WEIGHTS = 400_000
 _ZERO = np.zeros((), np.float32)
@@ -147,7 +147,7 @@ class HostNetwork:
                     return None
                 break
         host = cls(chain)
-        return host if sum(math.prod(variable.shape) for variable in host.variables) <= MAX_HOST_WEIGHTS else None
+        return host if total_size(host.variables) <= MAX_HOST_WEIGHTS else None
 
     def bind(self, weights: Sequence[np.ndarray]) -> Callable[[Nest, Nest], tuple[np.ndarray, Nest]]:
         """A function from observations and recurrent state to outputs and the next state."""

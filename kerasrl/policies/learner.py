@@ -84,7 +84,7 @@ class Learner:
         self.phase, self.gradients, self.apply = map(compiled, (self._phase, self._gradients, self._apply))
         # On the CPU, XLA's convolutions are up to 17 times slower inside a loop or a branch.
         convolves = any("Conv" in type(layer).__name__ for layer in networks.all_layers(policy))
-        slow_in_loops = convolves and not backend.gpu_devices()
+        slow_in_loops = convolves and backend.compiles_for_cpu()
         self.loops = backend.loop is not None and not (policy.run_eagerly or policy.devices.copies > 1 or slow_in_loops)
         # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.
         self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}

@@ -10,9 +10,8 @@ import numpy as np
 from keras import ops
 
 from kerasrl import backend
+from kerasrl.utils.compiled import MAX_SHARED_SIZE
 from kerasrl.utils.configurable import register
-
-MAX_SHARED_SIZE = 20_000
 
 
 @dataclasses.dataclass

@@ -124,8 +124,8 @@ class Policy(PolicyHooks):
         """A batch to learn from, made of transitions in the env's units, as `on_step_end` gets them."""
         return batches.from_transitions(self, transitions)
 
-    def compute_values(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """`state_values` of the observations, and of the next ones."""
+    def compute_values(self, batch: Batch) -> np.ndarray:
+        """`state_values`, on arrays."""
         return self._values(batch)
 
     def learn_on_batch(self, batch: Batch) -> dict[str, Any]:

@@ -102,8 +102,8 @@ class Collector:
         if step.envs is not self.envs.every:
             chosen = nest.apply(lambda column: None if column is None else column[step.envs], chosen)
         ended = self._record(step, env_actions, *chosen) if len(step.envs) else step.envs
-        if not self.training:
-            self.running = self.running if not len(ended) else np.setdiff1d(self.running, ended)  # type: ignore[arg-type]
+        if self.running is not None:
+            self.running = np.setdiff1d(self.running, ended) if len(ended) else self.running
         elif len(ended) or self.envs.restarting:
             try:
                 start = self.envs.restart(ended)

@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import contextvars
-import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
+
+from kerasrl.utils.variables import total_size
 
 only_measuring = contextvars.ContextVar("only_measuring", default=False)
 """True while networks are built for their shapes alone. Their values must not be read then."""
@@ -19,7 +20,7 @@ class _Measured(Exception):
 def stop_if_measuring(model: keras.Model) -> None:
     """A model calls this once its networks exist."""
     if only_measuring.get():
-        raise _Measured(sum(math.prod(weight.shape) for weight in model.weights))
+        raise _Measured(total_size(model.weights))
 
 
 def require_backed(build: Callable[[], Any], file_bytes: int, path: Any) -> None:

@@ -14,6 +14,7 @@ from kerasrl.utils.interrupts import uninterrupted, watching_signals
 from kerasrl.utils.nest import Nest, Tensor
 
 MAX_SHARED_SIZE = 20_000
+"""Up to this size, joining an array to others costs less than an argument or an operation of its own."""
 
 
 class Packing:

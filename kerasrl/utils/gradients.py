@@ -8,6 +8,7 @@ from keras import ops
 
 from kerasrl import backend
 from kerasrl.utils import checks
+from kerasrl.utils.compiled import MAX_SHARED_SIZE
 from kerasrl.utils.nest import Tensor
 
 Pairs = list[tuple[Tensor, keras.Variable]]
@@ -16,6 +17,8 @@ Pairs = list[tuple[Tensor, keras.Variable]]
 def global_norm(tensors: Iterable[Any]) -> Tensor:
     """The root of the sum of all squares."""
     rows = [ops.reshape(ops.cast(ops.convert_to_tensor(x), "float32"), (1, -1)) for x in tensors if x is not None]
+    if small := [row for row in rows if row.shape[1] is None or row.shape[1] <= MAX_SHARED_SIZE]:
+        rows = [ops.concatenate(small, axis=1), *(row for row in rows if all(row is not each for each in small))]
     return ops.sqrt(sum((ops.matmul(row, ops.transpose(row))[0, 0] for row in rows), ops.zeros(())))
 
 

@@ -1,6 +1,7 @@
 """Creating, copying and restoring Keras variables."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,11 @@ import keras
 import numpy as np
 
 from kerasrl import backend
+
+
+def total_size(variables: Sequence[keras.Variable]) -> int:
+    """How many numbers the variables hold."""
+    return sum(math.prod(variable.shape) for variable in variables)
 
 
 def get_values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import kerasrl
 from kerasrl import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ
-from tests.helpers import built, numpy, same_weights, set_output, tensors, transitions
+from tests.helpers import built, counter, fit, numpy, same_weights, set_output, small, tensors, transitions
 
 pytestmark = pytest.mark.every_backend
 
@@ -157,3 +158,18 @@ def test_crossq_bootstraps_from_its_own_critics(no_noise):
     set_outputs([policy.model, *policy.critics], [0, 2, 4])
     assert loss_of(policy, transitions(actions=[[0.0]], rewards=[-0.5 * no_noise])) == pytest.approx(1 + 9)
     assert not policy.target_weights
+
+
+@pytest.mark.parametrize("length", [1, 7, 1000])
+@pytest.mark.parametrize("terminates", [True, False])
+def test_value_targets_use_the_value_of_each_true_next_observation(length, terminates):
+    class Counting(kerasrl.agents.PPOPolicy):
+        def state_values(self, batch):
+            return 3 + batch["obs"][:, 0]
+
+    agent = small(PPO, policy_class=Counting, rollout_steps=60, gamma=0.5, gae_lambda=0.0, normalize_reward=False)
+    fit(agent, lambda: counter(length, terminates=terminates), 60, num_envs=3)
+    batch = agent.trainer.latest_batch
+    steps = batch["obs"][:, 0] + 1
+    expected = 1 + 0.5 * (3 + steps) * ~(terminates & (steps == length))
+    np.testing.assert_allclose(batch["value_targets"], expected)

@@ -38,6 +38,7 @@ pytestmark = pytest.mark.every_backend
         (lambda: utils.one_hot([False]), [[1, 0]]),
         (lambda: utils.zero_logps_from_actions({"a": np.ones((3, 2))}), [0, 0, 0]),
         (lambda: utils.global_norm([[3, 4], None, [12]]), 13),
+        (lambda: utils.global_norm([[90], np.ones((200, 200)), [120]]), 250),
         # Levels 1/4 and 3/4, errors +2 and −2, whose Huber loss is 1.5.
         (lambda: quantile_huber_loss(*tensors((np.float32([[0, 4]]), np.float32([[2]])))), [0.375]),
     ],

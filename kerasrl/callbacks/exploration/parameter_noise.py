@@ -65,7 +65,7 @@ class ParameterNoise(WrappingExploration):
             }
         return self.noise[env_index]
 
-    def _perturbed(self, inputs: Batch, env_index: int) -> ActionDistribution:
+    def _perturbed(self, inputs: Batch, env_index: int) -> Any:
         return self.policy.acting.forward(inputs, noise=self._noise_of(env_index))[0]
 
     def get_exploration_action(
@@ -85,7 +85,7 @@ class ParameterNoise(WrappingExploration):
         inputs = {name: column for name, column in batch.items() if name in names}
         clean = self.policy.acting.forward(inputs)[0]
         noisy = self._perturbed(inputs, int(batch["env_index"][0]))
-        if isinstance(clean, Categorical) and isinstance(noisy, Categorical):
+        if isinstance(clean, Categorical):
             distance = clean.kl(noisy).mean()
         else:
             distance = np.sqrt(np.square(clean.deterministic_sample() - noisy.deterministic_sample()).mean())
