@@ -12,6 +12,7 @@ import contextlib
 import copy
 import functools
 import importlib
+import itertools
 import os
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ import sys
 import tempfile
 import time
 
+import gymnasium as gym
 import numpy as np
 
 from benchmarks.peers import import_peer
@@ -70,7 +72,10 @@ def our_calls(work):
     import kerasrl
 
     agent, options = our_agent(work)
-    (fit := counted(work.steps, agent.fit, work.env, work.steps, **options))()
+    env = work.env
+    if work.keeps_envs:
+        env = itertools.cycle([env() if callable(env) else gym.make(env) for _ in range(work.num_envs)]).__next__
+    (fit := counted(work.steps, agent.fit, env, work.steps, **options))()
     agent.save("agent.keras")
     observation = agent.observation_space.sample()
     return {

@@ -17,6 +17,7 @@ class Workload(NamedTuple):
     peer_algorithm: str | None = None
     peers: tuple[str, ...] = ("sb3", "sbx")
     objects: Callable[[Any], dict] = lambda library: {}  # Further arguments, made with kerasrl or with the peer.
+    keeps_envs: bool = False  # Make them once, as the peers do, where making them is a large part of a short fit.
     plain: str | None = None  # The workload to compare with, where there is no peer.
 
     def but(self, ours=(), theirs=(), **changes):
@@ -128,9 +129,9 @@ WORKLOADS = HEADLINE | {
     "td3-small": TD3.but(*widths(32, 32), steps=1000).but({"batch_size": 32}, {"batch_size": 32}),
     "dqn-large": DQN.but(*widths(512, 512), steps=800).but({"batch_size": 256}, {"batch_size": 256}),
     "dqn16": DQN.but({"rollout_steps": 16}, {"train_freq": 1}, num_envs=16, steps=16_000),
-    "ppo256": PPO16.but({"rollout_steps": 8192}, {"n_steps": 32}, num_envs=256),
+    "ppo256": PPO16.but({"rollout_steps": 8192}, {"n_steps": 32}, num_envs=256, keeps_envs=True),
     "dict": SHORT.but((), {"policy": "MultiInputPolicy"}, env=tasks.BitFlip, peers=("sb3",)),
-    "masks": SHORT.but(env=tasks.masked_taxi, peer_algorithm="MaskablePPO", peers=("sb3",)),
+    "masks": SHORT.but(env=tasks.masked_taxi, peer_algorithm="MaskablePPO", peers=("sb3",), keeps_envs=True),
     "lstm": SHORT.but(
         {"recurrent": "lstm"},
         {

@@ -40,9 +40,14 @@ _ACTIVATIONS: dict[Any, HostFunction] = {
 def _dense(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray = _ZERO) -> HostFunction:
     activation = _ACTIVATIONS[layer.activation]
     row = bias.reshape(1, -1)  # Adding arrays of one rank is faster.
-    if layer.activation is activations.relu:
-        return lambda x: np.maximum(x.dot(kernel) + row, _ZERO)
-    return lambda x: activation(x.dot(kernel) + row)
+    is_relu, is_tanh = layer.activation is activations.relu, layer.activation is activations.tanh
+
+    def dense(x: np.ndarray) -> np.ndarray:
+        x = x.dot(kernel)
+        x += row  # In place, as a large batch's new arrays cost more than filling them.
+        return np.maximum(x, _ZERO, out=x) if is_relu else np.tanh(x, x) if is_tanh else activation(x)
+
+    return dense
 
 
 def _layer_norm(layer: layers.LayerNormalization, *weights: np.ndarray) -> HostFunction:

@@ -149,7 +149,7 @@ class Collector:
         self.inputs = self._with_rows(self.inputs, envs, following)
         if self.hooks.step_end:
             self._report_step(step, context, env_actions, row)
-        if ended is self.ongoing:
+        if ended is terminated:  # Only when no episode ended.
             return _NO_ENVS
         for index in ended.nonzero()[0].tolist():
             self._end(int(envs[index]), bool(terminated[index]), step.infos, index)
@@ -157,13 +157,15 @@ class Collector:
 
     def _endings(self, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The flags `terminated` and `truncated`, and their union."""
+        at_limit = not self.training and max(self.lengths) + 1 >= self.max_episode_steps
         try:  # In most steps no episode ends, and seeing that needs no new arrays.
-            if self.training and len(step.envs) == self.num_envs and {*step.terminated, *step.truncated} == {False}:
-                return self.ongoing, self.ongoing, self.ongoing
+            if not at_limit and {*step.terminated, *step.truncated} == {False}:
+                ongoing = self.ongoing if len(step.envs) == self.num_envs else self.ongoing[: len(step.envs)]
+                return ongoing, ongoing, ongoing
         except TypeError:
             pass
         terminated, truncated = _column(step.terminated, bool, "terminated"), _column(step.truncated, bool, "truncated")
-        if not self.training:
+        if at_limit:
             too_long = (np.take(self.lengths, step.envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
             self.cut_short += int(too_long.sum())
             truncated |= too_long
