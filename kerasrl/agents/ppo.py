@@ -109,15 +109,15 @@ class PPO(Agent, without=REPLAY_SETTINGS):
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         images, codec = has_images(values["observation_space"]), ActionCodec(values["action_space"])
-        # Many continuous dimensions make the probability ratio jumpy, so they get smaller steps on more data.
+        # A narrowing Gaussian makes the probability ratio jumpy, so continuous actions get smaller steps on more data.
         # Memory gets smaller steps too, as the states that a rollout stored go stale when the weights move.
-        jumpy, recurrent = codec.continuous > 2, values.get("recurrent")
+        recurrent = values.get("recurrent")
         # Switches on a measured system act in many short steps, so they need a longer view. Grid worlds lose by it.
         switches = has_measurements(values["observation_space"]) and not (codec.continuous or images or recurrent)
         return {
             "gamma": 0.997 if switches else 0.99,
-            "learning_rate": 3e-4 if jumpy or recurrent else 1e-3,
-            "rollout_steps": 2048 if jumpy else 1024,
+            "learning_rate": 3e-4 if codec.continuous or recurrent else 1e-3,
+            "rollout_steps": 2048 if codec.continuous else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
             "entropy_coef": 0.0 if codec.continuous else 0.01 if switches else 0.02,
             "update_epochs": 4 if images else 10,
