@@ -15,6 +15,8 @@ from kerasrl.utils.configurable import register
 from kerasrl.utils.nest import Tensor
 
 MAX_TRANSPOSED_SIZE = 32_768
+BLOCK_SIZE = 8192
+MIN_BLOCK_ROWS = 128
 
 
 @register
@@ -43,5 +45,8 @@ def _affine(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, Callable[[
 
 def _product_and_sum(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """leftᵀ·right, and the sum of right's rows. The row of ones keeps XLA from folding the transpose away."""
-    both = ops.matmul(ops.concatenate([ops.transpose(left), ops.ones((1, left.shape[0]))]), right)
+    # A tall batch goes in blocks that fit the fastest cache, and whose products stay on one thread.
+    rows = max(MIN_BLOCK_ROWS, BLOCK_SIZE // left.shape[1])
+    blocks = [(left[start : start + rows], right[start : start + rows]) for start in range(0, left.shape[0], rows)]
+    both = sum(ops.matmul(ops.concatenate([ops.transpose(a), ops.ones((1, a.shape[0]))]), b) for a, b in blocks)
     return both[:-1], both[-1]

@@ -35,17 +35,20 @@ _ACTIVATIONS: dict[Any, HostFunction] = {
     activations.elu: lambda x: np.maximum(x, _ZERO) + np.expm1(np.minimum(x, _ZERO)),
     activations.leaky_relu: lambda x: np.maximum(x, 0.2 * x),
 }
+_IN_PLACE: dict[Any, HostFunction] = {
+    activations.relu: lambda x: np.maximum(x, _ZERO, out=x),
+    activations.tanh: lambda x: np.tanh(x, x),
+}
 
 
 def _dense(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray = _ZERO) -> HostFunction:
-    activation = _ACTIVATIONS[layer.activation]
+    activation = _IN_PLACE.get(layer.activation) or _ACTIVATIONS[layer.activation]
     row = bias.reshape(1, -1)  # Adding arrays of one rank is faster.
-    is_relu, is_tanh = layer.activation is activations.relu, layer.activation is activations.tanh
 
     def dense(x: np.ndarray) -> np.ndarray:
         x = x.dot(kernel)
         x += row  # In place, as a large batch's new arrays cost more than filling them.
-        return np.maximum(x, _ZERO, out=x) if is_relu else np.tanh(x, x) if is_tanh else activation(x)
+        return activation(x)
 
     return dense
 

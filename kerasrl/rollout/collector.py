@@ -1,5 +1,6 @@
 """Acts in envs and records what happens, for training and for evaluation alike."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -42,8 +43,6 @@ class Collector:
         self.reset_connectors = policy.reset_connectors if self.training else self.pipelines.reset
         self.action_context = StepContext(envs.every)
         self.returns, self.lengths = [0.0] * self.num_envs, [0] * self.num_envs
-        self.ongoing = np.zeros(self.num_envs, bool)
-        self.ongoing.flags.writeable = False
         self.finished: list[tuple[float, int, int]] = []
         self.running: np.ndarray | None = None
         self.max_episode_steps = math.inf
@@ -120,7 +119,8 @@ class Collector:
         try:
             earned = _rewards(step.rewards)
             rewards = np.array(earned, np.float32)
-            terminated, truncated, ended = self._endings(step)
+            endings = self._endings(step)
+            terminated, truncated, ended = endings or (_all_false(len(envs)),) * 3
             context = StepContext(envs, step.infos, actions, rewards, state, ended)
             following = self.pipelines.observe(step.obs, context)
             if len(following) != len(inputs):
@@ -149,19 +149,18 @@ class Collector:
         self.inputs = self._with_rows(self.inputs, envs, following)
         if self.hooks.step_end:
             self._report_step(step, context, env_actions, row)
-        if ended is terminated:  # Only when no episode ended.
+        if endings is None:
             return _NO_ENVS
         for index in ended.nonzero()[0].tolist():
             self._end(int(envs[index]), bool(terminated[index]), step.infos, index)
         return envs[ended]
 
-    def _endings(self, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The flags `terminated` and `truncated`, and their union."""
+    def _endings(self, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """The flags `terminated` and `truncated`, and their union; or None if plainly no episode ended."""
         at_limit = not self.training and max(self.lengths) + 1 >= self.max_episode_steps
         try:  # In most steps no episode ends, and seeing that needs no new arrays.
             if not at_limit and {*step.terminated, *step.truncated} == {False}:
-                ongoing = self.ongoing if len(step.envs) == self.num_envs else self.ongoing[: len(step.envs)]
-                return ongoing, ongoing, ongoing
+                return None
         except TypeError:
             pass
         terminated, truncated = _column(step.terminated, bool, "terminated"), _column(step.truncated, bool, "truncated")
@@ -230,6 +229,13 @@ class Collector:
         where = f"step {step} of its episode" if step else "its reset"
         during = f"after {self.clock.timestep} training steps" if self.training else "in evaluation"
         return ValueError(f"Env {env}, at {where} ({during}): {error}")
+
+
+@functools.cache
+def _all_false(rows: int) -> np.ndarray:
+    flags = np.zeros(rows, bool)
+    flags.flags.writeable = False
+    return flags
 
 
 def _rewards(values: Any) -> list[float]:

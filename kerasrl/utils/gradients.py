@@ -17,9 +17,13 @@ Pairs = list[tuple[Tensor, keras.Variable]]
 def global_norm(tensors: Iterable[Any]) -> Tensor:
     """The root of the sum of all squares."""
     rows = [ops.reshape(ops.cast(ops.convert_to_tensor(x), "float32"), (1, -1)) for x in tensors if x is not None]
-    if small := [row for row in rows if row.shape[1] is None or row.shape[1] <= MAX_SHARED_SIZE]:
-        rows = [ops.concatenate(small, axis=1), *(row for row in rows if all(row is not each for each in small))]
+    if small := [row for row in rows if _is_small(row)]:
+        rows = [ops.concatenate(small, axis=1), *(row for row in rows if not _is_small(row))]
     return ops.sqrt(sum((ops.matmul(row, ops.transpose(row))[0, 0] for row in rows), ops.zeros(())))
+
+
+def _is_small(row: Tensor) -> bool:
+    return row.shape[1] is None or row.shape[1] <= MAX_SHARED_SIZE
 
 
 def _shrink(gradient: Any, norm: Tensor, max_norm: Any) -> Tensor:
