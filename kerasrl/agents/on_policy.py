@@ -36,23 +36,25 @@ class OnPolicyTrainer(Trainer):
         rehearse = self.policy.learner.rehearse
         return self._passes(rows, last, self.phases_per_call, np.random.default_rng(0), rehearse)
 
-    def _values(self, batch: Batch, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of each observation and of the next. That is the next row's, but for the last row of a trajectory."""
+    def _values(self, batch: Batch, apart: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each observation and of the next. That is the next row's, except where `apart`."""
         now = {name: column for name, column in batch.items() if "next_" + name in batch}
-        finals = nest.take({name: batch["next_" + name] for name in now}, np.flatnonzero(last))
-        rows, padded = nest.concatenate([nest.take(now, slice(len(last))), finals]), nest.count_rows(batch)
+        finals = nest.take({name: batch["next_" + name] for name in now}, np.flatnonzero(apart))
+        rows, padded = nest.concatenate([nest.take(now, slice(len(apart))), finals]), nest.count_rows(batch)
         # One size means one compilation. Very short episodes overflow it, and take a second call.
         size = min(2 * padded, padded + padded // 8 + 2 * self.num_envs)
         parts = [nest.take(rows, slice(start, start + size)) for start in range(0, nest.count_rows(rows), size)]
         values = np.concatenate([self.policy.compute_values(nest.pad_rows(part, size)) for part in parts])
-        next_values = np.roll(values[: len(last)], -1)
-        next_values[last] = values[len(last) : nest.count_rows(rows)]
-        return values[: len(last)], next_values
+        next_values = np.roll(values[: len(apart)], -1)
+        next_values[apart] = values[len(apart) : nest.count_rows(rows)]
+        return values[: len(apart)], next_values
 
     def _advantages(self, batch: Batch, last: np.ndarray) -> Batch:
         """The columns `advantages` and `value_targets`, without the batch's padding."""
         rewards, discounts = nest.take((batch["rewards"], batch["discounts"]), slice(len(last)))
-        values, next_values = self._values(batch, last)
+        # After a hook, a row's next observation may differ from the next row's.
+        edited = self.postprocesses or self.hooks.postprocess or self.hooks.learn_on_batch
+        values, next_values = self._values(batch, np.ones_like(last) if edited else last)
         decay = self.policy.current("gae_lambda")
         advantages = generalized_advantages(rewards, discounts, values, next_values, last, decay)
         return {"advantages": advantages, "value_targets": advantages + values}

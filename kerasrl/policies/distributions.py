@@ -101,8 +101,8 @@ class Categorical(ActionDistribution):
         return ops.min(ops.where(self.logits == best, np.arange(count, dtype="int32"), count - 1), axis=1)
 
     def sample(self, rng: Any) -> Any:
-        if self.xp is np:
-            return (self.logits + rng.gumbel(size=self.logits.shape)).argmax(1).astype(np.int32)
+        if self.xp is np:  # Adding mixed dtypes would take longer than this cast.
+            return (self.logits.astype(float) + rng.gumbel(size=self.logits.shape)).argmax(1).astype(np.int32)
         return keras.random.categorical(self.logits, 1, seed=rng)[:, 0]
 
     def logp(self, actions: Any) -> Any:

@@ -24,6 +24,7 @@ from kerasrl.utils.nest import Nest
 from kerasrl.utils.variables import total_size
 
 MAX_HOST_WEIGHTS = 400_000
+MAX_TILED_ROWS = 32
 _ZERO = np.zeros((), np.float32)
 
 _ACTIVATIONS: dict[Any, HostFunction] = {
@@ -43,11 +44,14 @@ _IN_PLACE: dict[Any, HostFunction] = {
 
 def _dense(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray = _ZERO) -> HostFunction:
     activation = _IN_PLACE.get(layer.activation) or _ACTIVATIONS[layer.activation]
-    row = bias.reshape(1, -1)  # Adding arrays of one rank is faster.
+    tiled = {1: bias.reshape(1, -1)}  # By the number of rows, as broadcasting takes longer than a small sum.
 
     def dense(x: np.ndarray) -> np.ndarray:
         x = x.dot(kernel)
-        x += row  # In place, as a large batch's new arrays cost more than filling them.
+        rows = len(x) if x.ndim == 2 and len(x) <= MAX_TILED_ROWS else 1
+        if rows not in tiled:
+            tiled[rows] = tiled[1].repeat(rows, 0)
+        x += tiled[rows]  # In place, as a large batch's new arrays cost more than filling them.
         return activation(x)
 
     return dense

@@ -93,6 +93,7 @@ class SerialEnvs(Envs):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self.envs, self.source, self.every = list(envs), envs[0], np.arange(len(envs), dtype=np.int32)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self.stepped = self.envs
 
     def reset(self, seed: int) -> Start:
         try:
@@ -115,9 +116,9 @@ class SerialEnvs(Envs):
         each = split_actions(actions, self.action_space, len(self.envs))
         if only is None:
             only = self.every
-            results = [env.step(action) for env, action in zip(self.envs, each, strict=True)]
+            results = [env.step(action) for env, action in zip(self.stepped, each, strict=True)]
         else:
-            results = [self.envs[index].step(each[index]) for index in only.tolist()]
+            results = [self.stepped[index].step(each[index]) for index in only.tolist()]
         try:
             obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
@@ -126,3 +127,31 @@ class SerialEnvs(Envs):
             )
             raise bad_step(results[row], int(only[row])) from None
         return Step(only, list(obs), rewards, terminated, truncated, infos)
+
+
+class TimedEnvs(SerialEnvs):
+    """Envs that `gym.make` has just given a time limit. One count of steps does the work of all their wrappers."""
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        super().__init__(envs)
+        self.stepped, self.limit = [env.env.env for env in envs], envs[0].spec.max_episode_steps
+        self.steps, self.deadlines = 0, [0] * len(envs)
+
+    @staticmethod
+    def accepts(env: Any) -> bool:
+        """Whether the outer wrappers are those two that `gym.make` adds."""
+        limited = type(env) is gym.wrappers.TimeLimit and env.spec is not None
+        return limited and type(env.env) is gym.wrappers.OrderEnforcing
+
+    def _start(self, envs: np.ndarray, results: list[Any]) -> Start:
+        for env in envs.tolist():
+            self.deadlines[env] = self.steps + self.limit
+        return super()._start(envs, results)
+
+    def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
+        step = super().step(actions, only)
+        self.steps += 1
+        if self.steps not in self.deadlines:
+            return step
+        due = [self.deadlines[env] == self.steps for env in step.envs.tolist()]
+        return step._replace(truncated=[late or flag for late, flag in zip(due, step.truncated, strict=True)])

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from kerasrl.rollout.envs import Envs, SerialEnvs
+from kerasrl.rollout.envs import Envs, SerialEnvs, TimedEnvs
 from kerasrl.rollout.vector import VectorEnvs
 from kerasrl.spaces import same_space
 
@@ -23,14 +23,6 @@ def env_name(env: Any) -> str:
     return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
 
 
-def _make(name: Any) -> gym.Env:
-    """A registered env without Gymnasium's checks on each step, as the collector makes its own."""
-    env = gym.make(name, disable_env_checker=True)
-    if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
-        env.env = env.env.env
-    return env
-
-
 @contextlib.contextmanager
 def open_envs(source: Any, count: int | None = None, default_count: Any = lambda env: 1) -> Iterator[Envs]:
     """Yields the envs, and afterwards closes those that it made.
@@ -41,7 +33,9 @@ def open_envs(source: Any, count: int | None = None, default_count: Any = lambda
         default_count: From the first env made, the number to make if `count` is None.
     """
     with contextlib.ExitStack() as owned:
-        make = functools.partial(_make, source) if isinstance(source, str | gym.envs.registration.EnvSpec) else source
+        registered = isinstance(source, str | gym.envs.registration.EnvSpec)
+        # The collector makes its own checks.
+        make = functools.partial(gym.make, source, disable_env_checker=True) if registered else source
 
         def make_one() -> Any:
             env = make() if callable(make) else make
@@ -68,7 +62,7 @@ def open_envs(source: Any, count: int | None = None, default_count: Any = lambda
                     break  # As `lambda: env` does. Stepping one env as several would mix their episodes.
                 require_spaces(env, made[0], "The envs that the function returns differ")
                 made.append(env)
-            envs = SerialEnvs(made)
+            envs = TimedEnvs(made) if registered and TimedEnvs.accepts(made[0]) else SerialEnvs(made)
         if count not in (None, len(envs.every)):
             raise ValueError(
                 f"num_envs is {count}, but env gives {len(envs.every)}. Leave num_envs out, or pass an id or a "

@@ -173,3 +173,16 @@ def test_value_targets_use_the_value_of_each_true_next_observation(length, termi
     steps = batch["obs"][:, 0] + 1
     expected = 1 + 0.5 * (3 + steps) * ~(terminates & (steps == length))
     np.testing.assert_allclose(batch["value_targets"], expected)
+
+
+def test_value_targets_follow_a_hook_that_edits_next_observations():
+    class Editing(kerasrl.agents.PPOPolicy):
+        def state_values(self, batch):
+            return batch["obs"][:, 0]
+
+        def postprocess_trajectory(self, batch):
+            return {**batch, "next_obs": np.full_like(batch["next_obs"], 100)}
+
+    agent = small(PPO, policy_class=Editing, rollout_steps=20, gamma=0.5, gae_lambda=0.0, normalize_reward=False)
+    fit(agent, counter(1000), 20)
+    np.testing.assert_allclose(agent.trainer.latest_batch["value_targets"], 51)

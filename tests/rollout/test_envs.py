@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import kerasrl
@@ -50,6 +51,20 @@ def test_every_autoreset_mode_gives_true_transitions(kind, mode):
     assert {
         (each["env"], each["episode_return"], each["episode_length"], each["info"]["t"]) for each in recorder.episodes
     } == {(0, 2, 2, 2), (1, 3, 3, 3)}
+
+
+def test_a_registered_time_limit_cuts_episodes_as_its_wrapper_does():
+    spec = EnvSpec("ShortPole-v0", gym.spec("CartPole-v1").entry_point, max_episode_steps=15)
+    seen = []
+    for source in (spec, lambda: gym.make(spec)):
+        agent, recorder = small(PPO), Recorder()
+        for _ in range(2):
+            fit(agent, source, 200, num_envs=3, callbacks=[recorder])
+        flags = [recorder.column(name).tolist() for name in ("terminated", "truncated")]
+        seen.append([flags, agent.evaluate(source, 7, verbose=0)["returns"]])
+        lengths = {episode["episode_length"] for episode in recorder.episodes}
+        assert min(lengths) < max(lengths) == 15
+    assert seen[0] == seen[1]
 
 
 def test_native_cartpole():
@@ -221,5 +236,7 @@ def test_old_gym_envs_are_told_what_to_change():
         fit(small(PPO), Seedless)
     with pytest.raises(ValueError, match=r"Env 0, at step 1.*step returns 4 values.*terminated, truncated"):
         fit(small(PPO), OldStep)
+    with pytest.raises(ValueError, match=r"Env 0, at step 1.*step returns 4 values"):
+        fit(small(PPO), EnvSpec("Old-v0", OldStep, max_episode_steps=9))
     with pytest.raises(ValueError, match=r"Env 0, at its reset.*\(observation, info\)"):
         fit(small(PPO), OldReset)
