@@ -48,6 +48,11 @@ def has_measurements(space: gym.Space) -> bool:
     return any(leaf.dtype.kind == "f" for leaf in ObservationCodec(space).leaves)
 
 
+def has_many_states(space: gym.Space) -> bool:
+    """Whether some Discrete leaf has so many values that a rollout meets each only a few times."""
+    return any(getattr(leaf.space, "n", 0) > 100 for leaf in ObservationCodec(space).leaves if not leaf.shape)
+
+
 def default_replay(space: gym.Space) -> ReplayBuffer:
     """A million transitions; 100,000 of images; and fewer where they would take over about 2 GB."""
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in ObservationCodec(space).leaves)

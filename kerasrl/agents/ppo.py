@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import REPLAY_SETTINGS, has_images, has_measurements
+from kerasrl.agents.base import REPLAY_SETTINGS, has_images, has_many_states, has_measurements
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy, networks
 from kerasrl.policies.memory import Memory
@@ -108,19 +108,22 @@ class PPO(Agent, without=REPLAY_SETTINGS):
 
     @classmethod
     def defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        images, codec = has_images(values["observation_space"]), ActionCodec(values["action_space"])
+        space, codec = values["observation_space"], ActionCodec(values["action_space"])
         # A narrowing Gaussian makes the probability ratio jumpy, so continuous actions get smaller steps on more data.
         # Memory gets smaller steps too, as the states that a rollout stored go stale when the weights move.
-        recurrent = values.get("recurrent")
+        recurrent, images = values.get("recurrent"), has_images(space)
+        plain_choices = not (codec.continuous or images or recurrent)
         # Switches on a measured system act in many short steps, so they need a longer view. Grid worlds lose by it.
-        switches = has_measurements(values["observation_space"]) and not (codec.continuous or images or recurrent)
+        switches = plain_choices and has_measurements(space)
+        # A one-hot state has weights of its own, which many passes would fit to the noise of its few visits.
+        large_table = plain_choices and not switches and has_many_states(space)
         return {
             "gamma": 0.997 if switches else 0.99,
             "learning_rate": 3e-4 if codec.continuous or recurrent else 1e-3,
             "rollout_steps": 2048 if codec.continuous else 1024,
             "gae_lambda": 0.92 if codec.continuous else 0.95,
             "entropy_coef": 0.0 if codec.continuous else 0.01 if switches else 0.02,
-            "update_epochs": 4 if images else 10,
+            "update_epochs": 4 if images else 2 if large_table else 10,
             "hidden_units": () if images else (64, 64),
             "normalize_obs": values["encoder"] is None,
         }

@@ -48,5 +48,6 @@ def _product_and_sum(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     # A tall batch goes in blocks that fit the fastest cache, and whose products stay on one thread.
     rows = max(MIN_BLOCK_ROWS, BLOCK_SIZE // left.shape[1])
     blocks = [(left[start : start + rows], right[start : start + rows]) for start in range(0, left.shape[0], rows)]
-    both = sum(ops.matmul(ops.concatenate([ops.transpose(a), ops.ones((1, a.shape[0]))]), b) for a, b in blocks)
+    products = [ops.matmul(ops.concatenate([ops.transpose(a), ops.ones((1, a.shape[0]))]), b) for a, b in blocks]
+    both = sum(products[1:], products[0])
     return both[:-1], both[-1]

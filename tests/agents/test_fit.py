@@ -212,6 +212,19 @@ def test_assigning_a_setting_takes_effect_or_raises():
         agent.batch_size = 4
 
 
+@pytest.mark.parametrize(
+    ("space", "passes"),
+    [
+        (spaces.Discrete(100), 10),
+        (spaces.Dict(place=spaces.Discrete(101), bits=spaces.MultiBinary([2, 2])), 2),
+        (spaces.MultiBinary(200), 10),
+        (spaces.Dict(place=spaces.Discrete(101), speed=spaces.Box(0, 1)), 10),
+    ],
+)
+def test_ppo_makes_fewer_passes_over_a_large_table_of_states(space, passes):
+    assert PPO(observation_space=space, action_space=spaces.Discrete(2)).update_epochs == passes
+
+
 def test_settings_show_in_help():
     assert inspect.signature(TD3).parameters["policy_noise"].default == 0.2
     assert "update_epochs" not in inspect.signature(TD3).parameters
