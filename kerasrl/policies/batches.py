@@ -9,7 +9,7 @@ from keras import ops
 from kerasrl.policies.connectors import StepContext
 from kerasrl.policies.distributions import ActionDistribution
 from kerasrl.utils import nest
-from kerasrl.utils.glue import convert_to_numpy
+from kerasrl.utils.glue import narrowed
 from kerasrl.utils.maths import cast, namespace
 from kerasrl.utils.nest import Batch, Nest
 
@@ -84,7 +84,9 @@ def input_columns(policy: Any, columns: Batch) -> Batch:
 def _array(column: Any) -> Nest:
     if isinstance(column, dict | tuple):
         return {k: _array(v) for k, v in column.items()} if isinstance(column, dict) else tuple(map(_array, column))
-    return convert_to_numpy(column if ops.is_tensor(column) else np.asarray(column))
+    if type(column) is not np.ndarray:  # On TensorFlow, `is_tensor` takes longer than many a hook.
+        column = ops.convert_to_numpy(column) if ops.is_tensor(column) else np.asarray(column)
+    return narrowed(column)
 
 
 def arrays(batch: Batch) -> Batch:

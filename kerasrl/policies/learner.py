@@ -224,6 +224,7 @@ class Learner:
         outputs = packings[-1].unpack([results], (results.shape[0],))
         # The names travel as one key, so that the means can travel as one vector.
         outputs["logs"] = {tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)}
+        outputs["updates"] = self.updates
         if host := self.policy.acting.host:
             outputs["weights"] = host.variables
         return outputs
@@ -246,12 +247,13 @@ class Learner:
         return results
 
     def _update_once(self, inputs: Batch) -> Batch:
-        number = self.policy.num_grad_updates + 1
-        due = frozenset([every for every in self.intervals if every > 1 and number % every == 0])
-        if due and any(objective.every in due for objective in self.objectives):
-            return self.phase(inputs, 1, due)
-        outputs = self.phase(inputs, 1, frozenset())
-        if due:  # Only the targets are due. That is not worth tracing the loss again.
+        if self.latest:  # Only a delayed objective needs the count beforehand, and reading it takes a device call.
+            number = self.policy.num_grad_updates + 1
+            due = frozenset([every for every in self.intervals if every > 1 and number % every == 0])
+            if any(objective.every in due for objective in self.objectives):
+                return self.phase(inputs, 1, due)
+        outputs, every = self.phase(inputs, 1, frozenset()), self.policy.target_update_interval
+        if every > 1 and int(outputs["updates"]) % every == 0:  # The targets alone are not worth another trace.
             self.move_targets({"unused": np.zeros(1, np.float32)})
         return outputs
 

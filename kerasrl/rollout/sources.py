@@ -56,12 +56,14 @@ def open_envs(source: Any, count: int | None = None, default_count: Any = lambda
                 isinstance(getattr(made[0], name, None), gym.Space) for name in ("observation_space", "action_space")
             ):
                 raise TypeError("The env needs an observation_space and an action_space from gymnasium.spaces.")
+            cores = {id(getattr(made[0], "unwrapped", made[0]))}
             for _ in range(0 if is_instance(source) else (count or default_count(made[0])) - 1):
                 env = make_one()
-                if any(getattr(env, "unwrapped", env) is getattr(other, "unwrapped", other) for other in made):
+                if (core := id(getattr(env, "unwrapped", env))) in cores:
                     break  # As `lambda: env` does. Stepping one env as several would mix their episodes.
                 require_spaces(env, made[0], "The envs that the function returns differ")
                 made.append(env)
+                cores.add(core)
             envs = TimedEnvs(made) if registered and TimedEnvs.accepts(made[0]) else SerialEnvs(made)
         if count not in (None, len(envs.every)):
             raise ValueError(

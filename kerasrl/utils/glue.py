@@ -63,15 +63,20 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
     return on_tensors
 
 
+def narrowed(array: np.ndarray) -> np.ndarray:
+    """Floats as float32 and int64 as int32, without a needless copy."""
+    if array.dtype.kind == "f":
+        return array.astype(np.float32, copy=False)
+    return array.astype(np.int32) if array.dtype == np.int64 else array
+
+
 def convert_to_numpy(x: Nest, reduce_type: bool = True) -> Nest:
     """Every tensor of a nest as a NumPy array. `reduce_type` makes floats float32, and int64 int32."""
 
     def convert(leaf: Any) -> Any:
         if ops.is_tensor(leaf) or isinstance(leaf, keras.Variable):
             leaf = ops.convert_to_numpy(leaf)
-        if reduce_type and isinstance(leaf, np.ndarray) and (leaf.dtype.kind == "f" or leaf.dtype == np.int64):
-            return leaf.astype(np.float32 if leaf.dtype.kind == "f" else np.int32, copy=False)
-        return leaf
+        return narrowed(leaf) if reduce_type and isinstance(leaf, np.ndarray) else leaf
 
     return keras.tree.map_structure(convert, x)
 

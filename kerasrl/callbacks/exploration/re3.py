@@ -21,11 +21,13 @@ def kth_neighbour_distances(points: np.ndarray, k: int) -> np.ndarray:
     """Each row's Euclidean distance to its k-th nearest other row, or to the furthest if there are fewer."""
     k = min(k, len(points) - 1)
     points = points - points.mean(0, dtype=np.float64)
-    squares, nearest = np.square(points).sum(1), []
+    squares, doubled, nearest = np.square(points).sum(1), -2 * points.T, []
     for start in range(0, len(points), BLOCK_ROWS):  # All the pairs at once might not fit in memory.
         block = slice(start, start + BLOCK_ROWS)
-        squared = squares[block, None] + squares - 2 * points[block] @ points.T
-        nearest.append(np.partition(squared, k, axis=1)[:, k])  # Place 0 is the row itself.
+        ranked = points[block] @ doubled
+        ranked += squares  # A row's own square changes no order, so it is added to the winner alone.
+        ranked.partition(k, axis=1)  # Place 0 is the row itself.
+        nearest.append(ranked[:, k] + squares[block])
     return np.sqrt(np.maximum(np.concatenate(nearest), 0))
 
 
