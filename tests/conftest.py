@@ -8,7 +8,13 @@ import pytest
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with Ctrl-C ignored.
 # Tests spend their time on compiling and on collecting garbage, not on running compiled code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+QUICK_COMPILING = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 gc.set_threshold(100_000)
 # On a GPU, tests share the memory with their child processes, and their hand-worked values need all of float32.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
