@@ -36,8 +36,8 @@ class TrainingRun:
             monitors.prepare(self.hooks.callbacks, self.policy, self._log_names)
             self.hooks.call("on_train_begin", {})
             hooks = self.hooks
-            # A user's hook may assign weights, and the host actor works on a copy of them.
-            self.refreshes = any(not _is_ours(hook) for hook in (*hooks.batch_begin, *hooks.batch_end))
+            # A user's hook may assign weights, and the host actor works on a copy of them. No stock batch hook does.
+            self.refreshes = not _all_from(("kerasrl.", "keras."), [*hooks.batch_begin, *hooks.batch_end])
             logs = {}
             with watching_signals(), make_collector(envs, self.policy, hooks, self.trainer.rollout) as self.collector:
                 self._start(envs)
@@ -55,6 +55,8 @@ class TrainingRun:
     def _start(self, envs: Envs) -> None:
         for part in self.policy.exploration.parts():
             part.num_envs = self.collector.num_envs
+        onlookers = [self.policy, *self.policy.exploration.parts(), *self.hooks.frequent()]
+        self.trainer.watched = not _all_from(("kerasrl.",), onlookers)
         self.trainer.start(self.hooks, self.collector.num_envs, envs.source)
         self.collector.reset(int(self.trainer.rng.integers(2**30)))
         if self.agent.replay is None:
@@ -68,13 +70,11 @@ class TrainingRun:
         self.totals.clear()
         first_step, began, length = clock.timestep, time.perf_counter(), self.params["steps"]
         end = min(self.params["end_step"], first_step + length - (first_step - self.origin) % length)
-        while clock.timestep < end and not self._stopped():
-            self.collector.collect(min(end, trainer.next_phase_at()), self._stopped)
-            if self.collector.finished:
-                trainer.episodes.extend(episode[:2] for episode in self.collector.finished)
-                self.collector.finished.clear()
-            while clock.timestep >= trainer.next_phase_at():
-                self._learn()
+        try:
+            self._collect_and_learn(end)
+        finally:
+            with uninterrupted:
+                self._add_up(trainer.catch_up())
         if clock.timestep >= self.params["end_step"] or self._stopped():
             trainer.finish()
         logs = self._epoch_logs(clock.timestep - first_step, time.perf_counter() - began)
@@ -83,6 +83,16 @@ class TrainingRun:
             monitors.require_logged(callback, logs)
             callback.on_epoch_end(epoch, logs)
         return logs
+
+    def _collect_and_learn(self, end: int) -> None:
+        clock, trainer = self.policy.clock, self.trainer
+        while clock.timestep < end and not self._stopped():
+            self.collector.collect(min(end, trainer.next_phase_at()), self._stopped)
+            if self.collector.finished:
+                trainer.episodes.extend(episode[:2] for episode in self.collector.finished)
+                self.collector.finished.clear()
+            while clock.timestep >= trainer.next_phase_at():
+                self._learn()
 
     def _stopped(self) -> bool:
         return self.agent.stop_training
@@ -97,10 +107,7 @@ class TrainingRun:
                 hook(self.phase, {})
             with uninterrupted:
                 logs = self.trainer.learn()
-            for name, value in logs.items():
-                total = self.totals[name]
-                total[0] += value
-                total[1] += 1
+            self._add_up(logs)
             logs["timestep"] = timestep
             for hook in self.hooks.batch_end:
                 hook(self.phase, logs)
@@ -108,6 +115,12 @@ class TrainingRun:
                 self.policy.acting.refresh()
             self.phase += 1
         self.learning_seconds += time.perf_counter() - began
+
+    def _add_up(self, logs: dict[str, Any]) -> None:
+        for name, value in logs.items():
+            total = self.totals[name]
+            total[0] += value
+            total[1] += 1
 
     def _epoch_logs(self, steps: int, seconds: float) -> dict[str, Any]:
         trainer = self.trainer
@@ -155,5 +168,5 @@ class TrainingRun:
         return {*own, *statistics, *self._validate(really=False)}
 
 
-def _is_ours(hook: Any) -> bool:
-    return getattr(hook, "__module__", "").startswith("kerasrl.")
+def _all_from(packages: tuple[str, ...], objects: list[Any]) -> bool:
+    return all(str(getattr(each, "__module__", "")).startswith(packages) for each in objects)

@@ -8,7 +8,9 @@ from kerasrl.agents.trainer import Trainer, scalars
 from kerasrl.callbacks.hooks import Hooks
 from kerasrl.policies import Policy, batches
 from kerasrl.replay import ReplayBuffer
+from kerasrl.schedules import Schedule
 from kerasrl.utils import nest
+from kerasrl.utils.configurable import overrides
 from kerasrl.utils.nest import Batch
 
 
@@ -19,6 +21,8 @@ class OffPolicyTrainer(Trainer):
         super().__init__(policy, rng)
         self.replay = replay
         replay.build(policy.batch_observation_space)
+        self.waiting: list[Batch] = []
+        self.updates_to_go = 0
 
     def start(self, hooks: Hooks, num_envs: int, env: Any) -> None:
         super().start(hooks, num_envs, env)
@@ -56,9 +60,29 @@ class OffPolicyTrainer(Trainer):
         for hook in self.hooks.learn_on_batch:
             hook(batch)
         self.latest_batch = batch = self.policy.scale_rewards(batch)
+        if updates == 1 and self._may_wait():
+            return self._learn_in_group(batch)
         results = self.policy.learner.learn(batch, updates)
         self.replay.update_priorities(slots, results.get("td_error"))
         return scalars(results)
+
+    def _may_wait(self) -> bool:
+        """Whether nothing would see that an update came late, and nothing that it reads would have moved."""
+        policy = self.policy
+        if self.watched or policy.learner.group_size == 1 or overrides(self.replay, ReplayBuffer, "update_priorities"):
+            return False
+        return not any(isinstance(value, Schedule) for value in policy.config.values())
+
+    def _learn_in_group(self, batch: Batch) -> dict[str, Any]:
+        """Updates that leave the actor alone wait for the next one that does not, and share its compiled call."""
+        if not self.waiting:
+            self.updates_to_go = (size := self.policy.learner.group_size) - self.policy.num_grad_updates % size
+        self.waiting.append(batch)
+        return self.catch_up() if len(self.waiting) == self.updates_to_go else {}
+
+    def catch_up(self) -> dict[str, Any]:
+        waiting, self.waiting = self.waiting, []
+        return scalars(self.policy.learner.learn(nest.concatenate(waiting), len(waiting))) if waiting else {}
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
         updates = self.phases_per_call * self.config["updates_per_rollout"]

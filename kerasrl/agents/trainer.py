@@ -34,6 +34,7 @@ class Trainer:
         self.statistics: dict[str, float] = {}
         self.latest_batch: Batch | None = None
         self.hooks, self.num_envs, self.phases_per_call = Hooks([]), 1, 1
+        self.watched = True  # Whether a user's code may look at the policy between phases.
         self.postprocesses = overrides(policy, Policy, "postprocess_trajectory")
 
     def start(self, hooks: Hooks, num_envs: int, env: Any) -> None:
@@ -54,6 +55,10 @@ class Trainer:
     def learn(self) -> dict[str, Any]:
         """Runs the phase that is due, and returns its statistics."""
         raise NotImplementedError
+
+    def catch_up(self) -> dict[str, Any]:
+        """Makes any updates that `learn` has put off, and returns their statistics. Called as each epoch ends."""
+        return {}
 
     def finish(self) -> None:
         """Called as `fit` ends."""

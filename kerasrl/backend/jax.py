@@ -70,14 +70,17 @@ def branch(condition: Any, function: Callable[[], None], state: Variables) -> No
         function()
 
 
-def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
-    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
+def loop(step: Callable[[Any], Any], count: Any, room: int, state: Variables) -> Any:
+    """The float32 vectors `step(0)` to `step(count - 1)`, as the first of `room` rows. `count` may be a tensor."""
+    traced = jax.jit(lambda index, values: _run(lambda: step(index), state, values))  # Once, for both uses below.
 
-    def body(values: list[Any], index: Any) -> tuple[list[Any], Any]:
-        result, values = _run(lambda: step(index), state, values)
-        return values, result
+    def body(index: Any, carried: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+        result, values = traced(index, carried[1])
+        return carried[0].at[index].set(result), values
 
-    values, results = jax.lax.scan(body, _values(state), jax.numpy.arange(count))
+    first, values = np.int32(0), _values(state)
+    results = jax.numpy.zeros((room, *traced.eval_shape(first, values)[0].shape), "float32")
+    results, values = jax.lax.fori_loop(first, count, body, (results, values))
     _assign(state, values)
     return results
 

@@ -34,12 +34,12 @@ def branch(condition: Any, function: Callable[[], None], state: Variables) -> No
     tf.cond(condition, function, lambda: None)
 
 
-def loop(step: Callable[[Any], Any], count: int, state: Variables) -> Any:
-    """Stacks the float32 vectors `step(0)` to `step(count - 1)`."""
+def loop(step: Callable[[Any], Any], count: Any, room: int, state: Variables) -> Any:
+    """The float32 vectors `step(0)` to `step(count - 1)`, as the first of `room` rows. `count` may be a tensor."""
     _, results = tf.while_loop(
         lambda index, _: index < count,
         lambda index, results: (index + 1, results.write(index, step(index))),
-        (0, tf.TensorArray(tf.float32, size=count)),
+        (0, tf.TensorArray(tf.float32, size=room)),
         parallel_iterations=1,
     )
     return results.stack()

@@ -34,13 +34,15 @@ class Hooks:
         self.batch_begin = self.named("on_train_batch_begin", "on_batch_begin")
         self.batch_end = self.named("on_train_batch_end", "on_batch_end")
 
-    def named(self, name: str, alias: str | None = None) -> list[Callable[..., Any]]:
-        """The method `name` of each callback that overrides it, or the `alias` that it forwards to."""
-        return [
-            getattr(callback, name)
-            for callback in self.callbacks
-            if overrides(callback, Callback, name) or (alias and overrides(callback, Callback, alias))
-        ]
+    def frequent(self) -> list[Callable[..., Any]]:
+        """All the methods that run within an epoch."""
+        acting = [*self.episode_start, *self.episode_end, *self.before_actions, *self.step_end]
+        return [*acting, *self.postprocess, *self.learn_on_batch, *self.batch_begin, *self.batch_end]
+
+    def named(self, *names: str) -> list[Callable[..., Any]]:
+        """Of each callback, the first of these methods that it overrides. Keras forwards a hook to its alias."""
+        found = ([name for name in names if overrides(callback, Callback, name)] for callback in self.callbacks)
+        return [getattr(callback, own[0]) for callback, own in zip(self.callbacks, found, strict=True) if own]
 
     def call(self, name: str, *arguments: Any) -> None:
         """Calls an infrequent hook."""

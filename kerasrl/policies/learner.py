@@ -22,6 +22,7 @@ from kerasrl.utils.training import combine_results
 from kerasrl.utils.variables import preserved
 
 MAX_DELAYED_STATISTICS = 256
+MAX_GROUP_SIZE = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +91,15 @@ class Learner:
         self.intervals = {*(objective.every for objective in self.objectives), policy.target_update_interval}
         self.due: Collection[int] | None = None
         self.move_targets = compiled(self._move_targets)
+
+    @functools.cached_property
+    def group_size(self) -> int:
+        """Only each update whose number is a multiple of this changes how the policy acts."""
+        trained = [(id(variable), each.every) for each in self.objectives for variable in each.variables]
+        acting = set(map(id, self.policy.acting.shared_variables))
+        if not (self.loops and acting <= dict(trained).keys()):  # Running statistics may move at any time.
+            return 1
+        return math.gcd(MAX_GROUP_SIZE, *(every for variable, every in trained if variable in acting))
 
     def set_coefficients(self, timestep: int, constants_too: bool = False) -> None:
         """Writes the config's schedules into variables, so that nothing is traced again when they move."""
@@ -199,17 +209,17 @@ class Learner:
         _, self.recorded, gradients = backend.value_and_grad(lambda: (loss_fn(), self.recorded), variables, self.state)
         return list(zip(gradients, variables, strict=True))
 
-    def _phase(self, inputs: Batch, count: int, due: Collection[int] | None = None) -> Batch:
-        rows = inputs.pop("rows", None)
-        if rows is None and count > 1:
-            inputs = nest.apply(lambda column: ops.reshape(column, (count, -1, *column.shape[1:])), inputs)
+    def _phase(self, inputs: Batch, room: int, due: Collection[int] | None = None) -> Batch:
+        rows, count = inputs.pop("rows", None), inputs.pop("update_count", room)
+        if rows is None and room > 1:
+            inputs = nest.apply(lambda column: ops.reshape(column, (room, -1, *column.shape[1:])), inputs)
         packings = []
 
         def update(index: Tensor) -> Tensor:
             batch = inputs
             if rows is not None:
                 batch = nest.apply(functools.partial(ops.take, indices=rows[index], axis=0), inputs)
-            elif count > 1:
+            elif room > 1:
                 batch = nest.apply(lambda column: column[index], inputs)
             self.due = due
             try:
@@ -220,10 +230,10 @@ class Learner:
             packings.append(Packing(outputs))
             return packings[-1].pack_tensors(nest.flatten(outputs))[0]
 
-        results = update(0)[None] if count == 1 else backend.loop(update, count, self.state)
-        outputs = packings[-1].unpack([results], (results.shape[0],))
-        # The names travel as one key, so that the means can travel as one vector.
-        outputs["logs"] = {tuple(outputs["logs"]): ops.mean(ops.stack(list(outputs["logs"].values())), axis=1)}
+        results = update(0)[None] if room == 1 else backend.loop(update, count, room, self.state)
+        outputs = packings[-1].unpack([results], (room,))
+        # The names travel as one key, so that the values can travel as one table.
+        outputs["logs"] = {tuple(outputs["logs"]): ops.stack(list(outputs["logs"].values()), axis=1)}
         outputs["updates"] = self.updates
         if host := self.policy.acting.host:
             outputs["weights"] = host.variables
@@ -238,13 +248,26 @@ class Learner:
             rows = np.arange(nest.count_rows(batch)).reshape(count, -1) if rows is None else rows
             return combine_results([self.learn(nest.take(batch, part)) for part in rows])
         inputs = batch if rows is None else {**batch, "rows": rows}
-        outputs = self.phase(inputs, count) if count > 1 or self.intervals == {1} else self._update_once(inputs)
+        if rows is None and count <= (room := self.group_size) > 1:
+            # Any part of a group runs the same program, so how updates are grouped cannot change the rounding.
+            inputs = nest.pad_rows(batch, nest.count_rows(batch) // count * room)
+            outputs = self.phase({**inputs, "update_count": np.array(count, np.int32)}, room)
+        else:
+            outputs = self.phase(inputs, count) if count > 1 or self.intervals == {1} else self._update_once(inputs)
         self.policy.acting.refresh(outputs.get("weights"))
-        ((names, means),) = outputs["logs"].items()
-        results = dict(zip(names, means.tolist(), strict=True))
+        ((names, table),) = outputs["logs"].items()
+        results = self._means(names, table[:count], outputs["updates"])
         for name, values in outputs["fetches"].items():
-            results[name] = values.reshape(-1, *values.shape[2:])
+            results[name] = values[:count].reshape(-1, *values.shape[2:])
         return results
+
+    def _means(self, names: Sequence[str], table: np.ndarray, last_update: np.ndarray) -> dict[str, Any]:
+        """Of each column of statistics, over the updates in which its objective ran."""
+        columns = dict(zip(names, table[::-1].T.tolist(), strict=True))
+        for objective in self.objectives:
+            for name in columns.keys() & self.latest_names.get(objective.role, ()):
+                columns[name] = columns[name][int(last_update) % objective.every :: objective.every]
+        return {name: sum(column) / len(column) for name, column in columns.items() if column}
 
     def _update_once(self, inputs: Batch) -> Batch:
         if self.latest:  # Only a delayed objective needs the count beforehand, and reading it takes a device call.

@@ -12,8 +12,23 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl import DQN, PPO, TD3, Agent
+from kerasrl.policies.learner import Learner
 from kerasrl.schedules import LinearSchedule
-from tests.helpers import LINE, Recorder, Scripted, built, counter, env_for, fit, numpy, run_python, same_weights, small
+from kerasrl.utils import nest
+from tests.helpers import (
+    LINE,
+    Recorder,
+    Scripted,
+    built,
+    counter,
+    env_for,
+    fit,
+    numpy,
+    run_python,
+    same_weights,
+    small,
+    transitions,
+)
 
 AGENTS = [DQN, PPO, TD3]
 
@@ -59,6 +74,58 @@ def test_only_the_seed_decides_what_is_learned(agent_class):
     assert global_stream == np.random.get_state()[1].tolist()
     other.build_for(gym.make(env))
     assert not same_weights(other, built(agent_class, other.observation_space, other.action_space, normalize_obs=True))
+
+
+SINGLE_UPDATES = {"rollout_steps": 1, "updates_per_rollout": 1}
+
+
+@pytest.mark.compiled_backends
+@pytest.mark.parametrize(
+    ("agent_class", "settings", "most_at_once"),
+    [
+        (TD3, {"norm_layer_type": "layer_norm", "actor_update_interval": 3}, 3),
+        (kerasrl.SAC, {}, 2),
+        (TD3, {"normalize_obs": True}, 1),
+        (TD3, {"tau": LinearSchedule(40, 0.1, 0.9)}, 1),
+        (TD3, {"replay": lambda: kerasrl.replay.PrioritizedReplayBuffer(100)}, 1),
+    ],
+)
+def test_updates_wait_for_the_actors_only_where_nothing_can_tell(agent_class, settings, most_at_once, monkeypatch):
+    plain, watched = (
+        small(agent_class, **SINGLE_UPDATES, **{k: v() if k == "replay" else v for k, v in settings.items()})
+        for _ in range(2)
+    )
+    seen, counts = [], []
+    watcher = keras.callbacks.LambdaCallback(on_batch_end=lambda _, logs: seen.append(watched.policy.num_grad_updates))
+    fit(watched, "Pendulum-v1", 40, callbacks=watcher)
+    assert seen == list(range(1, 26))
+    learn = Learner.learn
+    monkeypatch.setattr(
+        Learner, "learn", lambda self, batch, n, *rest: counts.append(n) or learn(self, batch, n, *rest)
+    )
+    fit(plain, "Pendulum-v1", 40, steps_per_epoch=11, verbose=1)
+    assert max(counts) == most_at_once
+    assert plain.policy.num_grad_updates == 25
+    assert same_weights(plain, watched)
+
+
+def test_a_crash_loses_no_update_that_was_waiting():
+    def reward(obs, action):
+        return 1 / (21 - len(env.actions))
+
+    agent, env = small(TD3, **SINGLE_UPDATES), Scripted(action_space=LINE, reward=reward)
+    with pytest.raises(ZeroDivisionError):
+        fit(agent, env)
+    assert agent.policy.num_grad_updates == 5
+
+
+def test_a_delayed_loss_is_averaged_over_the_updates_that_had_it():
+    together, apart = (built(TD3, actor_update_interval=3) for _ in range(2))
+    batch = transitions(7, actions=[[0.5]] * 7, obs=np.linspace(-1, 1, 14, dtype="float32").reshape(7, 2))
+    singles = [apart.policy.learn_on_batch(nest.take(batch, [row])) for row in range(7)]
+    assert [row for row, logs in enumerate(singles) if "actor_loss" in logs] == [2, 5]
+    expected = (singles[2]["actor_loss"] + singles[5]["actor_loss"]) / 2
+    assert together.policy.learner.learn(batch, 7)["actor_loss"] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("agent_class", AGENTS)
