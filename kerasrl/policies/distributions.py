@@ -122,7 +122,8 @@ class Categorical(ActionDistribution):
 def pick(values: Any, actions: Any) -> Any:
     """`values[b, actions[b]]` for each row b, of `[B, n]` or `[B, n, k]`."""
     if isinstance(values, np.ndarray):
-        return values[np.arange(len(values)), actions]
+        # One env is the common case, and `take` costs a quarter of what indexing does.
+        return values[0].take(actions, 0) if len(values) == 1 else values[np.arange(len(values)), actions]
     chosen = one_hot(actions, values.shape[1])  # XLA differentiates a product faster than a gather.
     return ops.sum(values * (chosen if len(values.shape) == 2 else chosen[:, :, None]), axis=1)
 

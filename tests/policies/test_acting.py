@@ -97,7 +97,8 @@ def test_the_actor_equals_the_network_on_random_weights(make, on_host):
 
 
 @pytest.mark.compiled_backends
-def test_act_and_training_see_assignments():
+@pytest.mark.parametrize("hook", ["on_train_batch_end", "on_batch_end"])
+def test_act_and_training_see_assignments(hook):
     agent, env = (
         built(DQN, dueling=False, learning_rate=0.0, exploration=kerasrl.callbacks.EpsilonGreedy(0, 0)),
         Scripted(),
@@ -105,7 +106,7 @@ def test_act_and_training_see_assignments():
     for action in (0, 1):
         agent.policy.model.weights[-1].assign(100 * np.eye(2)[action])
         assert agent.act([0, 0]) == agent.predict([[0, 0]]) == action
-    flip = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: set_output(agent.policy.model, [1, 0]))
+    flip = keras.callbacks.LambdaCallback(**{hook: lambda *_: set_output(agent.policy.model, [1, 0])})
     fit(agent, env, 32, callbacks=flip)
     assert env.actions == [1] * 16 + [0] * 16
 
