@@ -22,7 +22,7 @@ class OffPolicyTrainer(Trainer):
         self.replay = replay
         replay.build(policy.batch_observation_space)
         self.waiting: list[Batch] = []
-        self.updates_to_go = 0
+        self.updates_to_go = 0  # Until the actor next moves, or 0 if not known.
 
     def start(self, hooks: Hooks, num_envs: int, env: Any) -> None:
         super().start(hooks, num_envs, env)
@@ -60,7 +60,7 @@ class OffPolicyTrainer(Trainer):
         for hook in self.hooks.learn_on_batch:
             hook(batch)
         self.latest_batch = batch = self.policy.scale_rewards(batch)
-        if updates == 1 and self._may_wait():
+        if self.updates_to_go or (updates == 1 and self._may_wait()):
             return self._learn_in_group(batch)
         results = self.policy.learner.learn(batch, updates)
         self.replay.update_priorities(slots, results.get("td_error"))
@@ -75,13 +75,17 @@ class OffPolicyTrainer(Trainer):
 
     def _learn_in_group(self, batch: Batch) -> dict[str, Any]:
         """Updates that leave the actor alone wait for the next one that does not, and share its compiled call."""
-        if not self.waiting:
-            self.updates_to_go = (size := self.policy.learner.group_size) - self.policy.num_grad_updates % size
+        size = self.policy.learner.group_size
+        self.updates_to_go = self.updates_to_go or size - self.policy.num_grad_updates % size
         self.waiting.append(batch)
-        return self.catch_up() if len(self.waiting) == self.updates_to_go else {}
+        if len(self.waiting) < self.updates_to_go:
+            return {}
+        logs = self.catch_up()
+        self.updates_to_go = size  # Reading the count from the device takes a twentieth of a group's time.
+        return logs
 
     def catch_up(self) -> dict[str, Any]:
-        waiting, self.waiting = self.waiting, []
+        waiting, self.waiting, self.updates_to_go = self.waiting, [], 0
         return scalars(self.policy.learner.learn(nest.concatenate(waiting), len(waiting))) if waiting else {}
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
