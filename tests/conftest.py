@@ -3,7 +3,6 @@ import os
 import signal
 import zlib
 
-import keras
 import pytest
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with Ctrl-C ignored.
@@ -27,6 +26,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """TensorFlow and JAX each get half of the unmarked tests, and PyTorch none."""
+    import keras  # Only now, as JAX reads the variables above on import. Child processes must round alike.
 
     def is_ours(item):
         backend, marks = keras.backend.backend(), {mark.name for mark in item.iter_markers()}
