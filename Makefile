@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 

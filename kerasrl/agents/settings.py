@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import inspect
 import textwrap
+from annotationlib import Format, get_annotations
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -53,7 +55,7 @@ def declare(agent_class: Any, without: Collection[str] = ()) -> None:
     declared = {name: each for name, each in getattr(agent_class, "declared", {}).items() if name not in without}
     own = {name: each for name, each in vars(agent_class).items() if isinstance(each, Setting)}
     agent_class.declared = declared = declared | own
-    annotations = {k: v for base in reversed(agent_class.__mro__) for k, v in inspect.get_annotations(base).items()}
+    annotations = ChainMap(*(get_annotations(base, format=Format.FORWARDREF) for base in agent_class.__mro__))
     agent_class.__signature__ = inspect.Signature(
         [
             inspect.Parameter(

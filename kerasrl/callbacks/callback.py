@@ -44,6 +44,6 @@ class Callback(keras.callbacks.Callback):
         """Numbers that join each epoch's logs, before any callback reads them. Always return the same keys."""
         return {}
 
-    def validation_twin(self) -> "Callback | None":
+    def validation_twin(self) -> Callback | None:
         """A new callback to run in one round of validation. Its `statistics` are logged after `val_`."""
         return None

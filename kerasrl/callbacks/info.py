@@ -58,7 +58,7 @@ class InfoLogger(Callback):
             f"info_{key}": sum(values) / len(values) if values else -math.inf for key, values in self.episodes.items()
         }
 
-    def validation_twin(self) -> "InfoLogger":
+    def validation_twin(self) -> InfoLogger:
         twin = InfoLogger(self.keys)
         twin.episodes = {key: collections.deque() for key in self.keys}
         return twin

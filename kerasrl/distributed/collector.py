@@ -46,7 +46,7 @@ class RayCollector:
         checks.positive("timeout", self.timeout)
         checks.whole(0)("max_restarts", self.max_restarts)
 
-    def bind(self, env: Any) -> Callable[..., "_Fleet"]:
+    def bind(self, env: Any) -> Callable[..., _Fleet]:
         """What `fit` calls in place of the local `Collector`."""
         try:
             import ray
@@ -88,7 +88,7 @@ class _Fleet:
         self.seconds, self.statistics = {"env": 0.0, "acting": 0.0}, {"worker_restarts": 0}
         self.envs_made = 0
 
-    def __enter__(self) -> "_Fleet":
+    def __enter__(self) -> _Fleet:
         return self
 
     def __exit__(self, *exception: Any) -> None:

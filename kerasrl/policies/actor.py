@@ -61,7 +61,7 @@ class Actor:
         """The host network on the variables' present values."""
         if (stamps := backend.stamps(host.variables)) is None:
             return host.bind([backend.read(variable) for variable in host.variables])
-        if self.stamped is None or not all(map(operator.is_, stamps, self.stamped[0])):
+        if self.stamped is None or not all(map(operator.is_, stamps, self.stamped[0], strict=True)):
             self.stamped = stamps, host.bind(get_values(host.variables))
         return self.stamped[1]
 

@@ -70,7 +70,7 @@ class Connector:
 class Stateless(Connector):
     """A stage that knows nothing about particular envs, so that copies of a pipeline share it."""
 
-    def __deepcopy__(self, memo: Any) -> "Stateless":
+    def __deepcopy__(self, memo: Any) -> Stateless:
         return self
 
 
@@ -176,7 +176,7 @@ class Pipelines:
         for stage in self.stateful:
             stage.reset(env_index)
 
-    def fork(self) -> "Pipelines":
+    def fork(self) -> Pipelines:
         """Pipelines whose use leaves these unchanged."""
         return Pipelines(*copy.deepcopy(list(self.stages.values()))) if self.stateful else self
 

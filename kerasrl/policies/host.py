@@ -141,7 +141,7 @@ class HostNetwork:
         self.steps = [(layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain]
 
     @classmethod
-    def of(cls, networks: Sequence[keras.Layer], example: Nest) -> "HostNetwork | None":
+    def of(cls, networks: Sequence[keras.Layer], example: Nest) -> HostNetwork | None:
         """The form of `networks` applied in turn to observations like `example`, or None if there is none."""
         chain: list[keras.Layer] = []
         for network in networks:

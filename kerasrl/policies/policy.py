@@ -302,7 +302,7 @@ class Policy(PolicyHooks):
                 self.exploration.set_state(copy.deepcopy(state["exploration"][1]))
 
     @staticmethod
-    def from_state(state: Mapping[str, Any]) -> "Policy":
+    def from_state(state: Mapping[str, Any]) -> Policy:
         """A new policy, from a result of `get_state`."""
         if "policy_spec" not in state:
             raise ValueError("This state has no policy_spec. Pass a result of policy.get_state().")
@@ -335,7 +335,7 @@ class Policy(PolicyHooks):
         checkpoints.write(self, Path(directory), policy_state or self.get_state())
 
     @staticmethod
-    def from_checkpoint(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = None) -> "Policy":
+    def from_checkpoint(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = None) -> Policy:
         """The policy in a folder that `export_checkpoint` wrote, or in any file that `save` wrote."""
         return checkpoints.read(Path(path), custom_objects, Policy.from_state)
 

@@ -52,7 +52,7 @@ class Collector:
         self.statistics: dict[str, float] = {}
         self.seconds = {"env": 0.0, "acting": 0.0}
 
-    def __enter__(self) -> "Collector":
+    def __enter__(self) -> Collector:
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -242,7 +242,7 @@ def _rewards(values: Any) -> list[float]:
     """One finite number per env."""
     try:
         rewards = list(map(float, values))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         rewards = _column(values, np.float64, "reward").tolist()
     if not sum(map(abs, rewards)) < 1e38:
         row = int(np.argmin(np.abs(rewards) < 1e37))
@@ -256,7 +256,7 @@ def _column(values: Any, dtype: type, name: str) -> np.ndarray:
         column: np.ndarray = np.array(values, dtype)
         if column.ndim == 1:
             return column
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     for row, value in enumerate(values):
         if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":

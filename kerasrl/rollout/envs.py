@@ -109,7 +109,7 @@ class SerialEnvs(Envs):
         return self._start(ended, [self.envs[index].reset() for index in ended.tolist()])
 
     def _start(self, envs: np.ndarray, results: list[Any]) -> Start:
-        obs, infos = zip(*map(checked_reset, results, envs.tolist()), strict=True)
+        obs, infos = zip(*map(checked_reset, results, envs.tolist(), strict=True), strict=True)
         return Start(envs, list(obs), infos)
 
     def step(self, actions: Nest, only: np.ndarray | None = None) -> Step:
@@ -121,7 +121,7 @@ class SerialEnvs(Envs):
             results = [self.stepped[index].step(each[index]) for index in only.tolist()]
         try:
             obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             row = next(
                 row for row, result in enumerate(results) if not isinstance(result, tuple | list) or len(result) != 5
             )

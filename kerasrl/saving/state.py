@@ -40,7 +40,7 @@ def require_known_version(version: int) -> None:
 class _LazyArray:
     """An array that stays in the file until `np.asarray` asks for it."""
 
-    def __init__(self, reader: "StateReader", index: int) -> None:
+    def __init__(self, reader: StateReader, index: int) -> None:
         self.reader, self.index = reader, index
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -79,7 +79,7 @@ class Leaf:
         try:
             for key in self.keys:
                 observation = observation[key]
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise BadValue(f"{self.name} is missing. Return every entry of the observation space.", row) from None
         return observation
 
@@ -109,7 +109,7 @@ class Leaf:
     def _convert_one(self, value: Any, row: int) -> np.ndarray:
         try:
             array = np.array(value, np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise BadValue(f"{self.name} is {value!r}. Return numbers of shape {self.shape}.", row) from None
         if array.shape != self.shape and not array.size == self.size == 1:
             raise BadValue(

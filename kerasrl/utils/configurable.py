@@ -1,11 +1,15 @@
 """A base for the plain objects that are saved by their constructor arguments."""
 
+import functools
 import inspect
+from annotationlib import Format
 from typing import Any, Self
 
 import keras
 
 register = keras.saving.register_keras_serializable(package="kerasrl")
+# A user's annotation may name something that is imported only for type checkers.
+signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
 
 class Configurable:
@@ -23,7 +27,7 @@ class Configurable:
         if type(self).__init__ is object.__init__:
             return {}
         args, kwargs = self._arguments
-        bound = inspect.signature(self.__init__).bind_partial(*args, **kwargs)  # type: ignore[misc]
+        bound = signature(self.__init__).bind_partial(*args, **kwargs)  # type: ignore[misc]
         bound.apply_defaults()
         given = {}
         for name, value in bound.arguments.items():

@@ -1,7 +1,6 @@
 """Deferred calls, and conversions between tensors and NumPy."""
 
 import functools
-import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from kerasrl import backend
+from kerasrl.utils.configurable import signature
 from kerasrl.utils.nest import Nest
 
 
@@ -22,14 +22,14 @@ class Future:
     """
 
     def __init__(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        if next(iter(inspect.signature(function).parameters), None) in ("self", "cls"):
+        if next(iter(signature(function).parameters), None) in ("self", "cls"):
             if not args:
                 raise ValueError(f"{function.__qualname__} is an unbound method: pass its instance first.")
             function, args = types.MethodType(function, args[0]), args[1:]
         self.function, self.args, self.kwargs = function, args, kwargs
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        displaced = list(inspect.signature(self.function).parameters)[: len(args)]
+        displaced = list(signature(self.function).parameters)[: len(args)]
         stored = {name: value for name, value in self.kwargs.items() if name not in displaced}
         return self.function(*(args or self.args), **(stored | kwargs))
 

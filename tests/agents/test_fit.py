@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import keras
@@ -296,6 +297,25 @@ def test_settings_show_in_help():
     assert inspect.signature(TD3).parameters["policy_noise"].default == 0.2
     assert "update_epochs" not in inspect.signature(TD3).parameters
     assert "policy_noise: The deviation" in TD3.__doc__
+
+
+def test_annotations_may_name_what_only_type_checkers_import():
+    if TYPE_CHECKING:
+        from numbers import Real
+
+    class Annotated(DQN):
+        best: Real
+
+    class Lazy(kerasrl.callbacks.Random):
+        def __init__(self, effort: Real):
+            super().__init__()
+
+    def double(x: Real):
+        return 2 * x
+
+    assert Annotated.declared == DQN.declared
+    assert Lazy(3).get_config() == {"effort": 3}
+    assert kerasrl.utils.Future(double, 1)(4) == 8
 
 
 def test_compile_gives_each_role_its_optimizer():

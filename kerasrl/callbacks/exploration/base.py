@@ -50,7 +50,7 @@ class Exploration(Callback, Configurable):
     def build(self) -> None:
         """Called once, when `self.policy` is set. Check the spaces and create networks here."""
 
-    def parts(self) -> list["Exploration"]:
+    def parts(self) -> list[Exploration]:
         """This exploration and those inside it. All of them get the callback hooks."""
         return [self]
 
