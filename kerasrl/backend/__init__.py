@@ -7,6 +7,7 @@ function given to them reads or assigns, because JAX has to carry them explicitl
 import importlib
 
 import keras
+import numpy as np
 
 NAME: str = keras.backend.backend()
 if NAME not in ("tensorflow", "jax", "torch"):
@@ -20,10 +21,15 @@ branch = _module.branch
 loop = _module.loop
 compile_function = _module.compile_function
 stock_train_step = _module.stock_train_step
-read = _module.read
+reader = _module.reader
 stamps = _module.stamps
 current_devices = _module.current_devices
 gpu_devices = _module.gpu_devices
+
+
+def read(variable: keras.Variable) -> np.ndarray:
+    """One variable's value, as `reader` gives it."""
+    return reader([variable])()[0]
 
 
 def compiles_for_cpu() -> bool:

@@ -5,7 +5,6 @@ a `keras.StatelessScope`, returns the variables' new values from it, and assigns
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ import numpy as np
 from kerasrl.backend.devices import Devices
 
 Variables = Sequence[keras.Variable]
-MAX_SMALL_STATE = 200_000
 
 
 def _values(variables: Variables) -> list[Any]:
@@ -85,22 +83,11 @@ def loop(step: Callable[[Any], Any], count: Any, room: int, state: Variables) ->
     return results
 
 
-def _in_calling_thread(results: list[Any]) -> list[Any]:
-    """Keeps the computation of `results` from going to another thread, whose waking costs as much as a small update.
-
-    JAX runs a CPU program in the caller's thread if it holds a host callback, even one that is never reached.
-    """
-    if jax.default_backend() != "cpu" or jax.device_count() > 1:
-        return results
-    return jax.lax.cond(False, lambda: jax.pure_callback(list, results, results), lambda: results)
-
-
 def compile_function(
     function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
 ) -> Callable[..., list[np.ndarray]]:
     """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
     variables = [*writes, *reads]
-    is_small = sum(math.prod(variable.shape) for variable in variables) <= MAX_SMALL_STATE
     changed: list[int] = []
 
     def pure(values: list[Any], arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -120,8 +107,7 @@ def compile_function(
     @functools.partial(jax.jit, donate_argnums=0)
     def donating(written_values: list[Any], kept_values: list[Any], arrays: Sequence[Any]) -> Any:
         values = dict(zip(map(id, written + kept), written_values + kept_values, strict=True))
-        results, after = traced([values[id(variable)] for variable in variables], arrays)
-        return _in_calling_thread(results) if is_small else results, after
+        return traced([values[id(variable)] for variable in variables], arrays)
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         if not (written or kept):  # Only what really changes is donated and written back, at 3 µs a variable.
@@ -133,7 +119,7 @@ def compile_function(
             # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
             donated = [value.copy() for value in donated]
         results, values = donating(donated, read, arrays)
-        _assign(written, values)
+        _assign(written, values)  # Before the results are read, so that it overlaps the computation.
         return [np.asarray(result) for result in results]
 
     return call if xla else eagerly
@@ -155,9 +141,9 @@ def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: 
     return logs, jax.tree.unflatten(structure, values)
 
 
-def read(variable: keras.Variable) -> np.ndarray:
-    """A variable's value, without a copy where possible. Use it before the next update."""
-    return np.asarray(variable.value)
+def reader(variables: Variables) -> Callable[[], list[np.ndarray]]:
+    """A function that gives the variables' values, without copies where possible. Use them before the next update."""
+    return lambda: [np.asarray(variable.value) for variable in variables]
 
 
 def stamps(variables: Variables) -> list[Any] | None:

@@ -1,11 +1,13 @@
 """The TensorFlow backend. Variables are resources here, so `state` need not be carried."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from kerasrl.backend.devices import Devices
 
@@ -45,21 +47,37 @@ def loop(step: Callable[[Any], Any], count: Any, room: int, state: Variables) ->
     return results.stack()
 
 
+def _operation(
+    name: bytes, outputs: int, last_inputs: Sequence[tf.Tensor], attributes: dict[str, Any]
+) -> Callable[..., list[np.ndarray]]:
+    """Runs an op or a traced function by name, as TensorFlow's generated wrappers do.
+
+    A public call of a function spends over 150 µs on its signature and on bookkeeping for gradients.
+    """
+    pairs, eager = tuple(itertools.chain(*attributes.items())), context.context()
+
+    def run(*inputs: tf.Tensor) -> list[np.ndarray]:
+        results = execute.execute(name, outputs, [*inputs, *last_inputs], pairs, eager)
+        return [np.asarray(memoryview(result)) for result in results]  # `numpy()` would copy.
+
+    return run
+
+
 def compile_function(
     function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
 ) -> Callable[..., list[np.ndarray]]:
     """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
     concrete: Any = None
-    captured: list[Any] = []
+    run: Any = None
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        nonlocal concrete
-        tensors = [tf.constant(array) for array in arrays]
+        nonlocal concrete, run
+        tensors = [tf.__internal__.EagerTensor(array, "/device:CPU:0") for array in arrays]  # `constant` runs an op.
         if concrete is None:
             concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*tensors)
-            captured.extend(concrete.captured_inputs)
-        # The flat call skips the signature matching that costs over 100 µs.
-        return [np.asarray(memoryview(result)) for result in concrete.inference_fn.call_flat(*tensors, *captured)]
+            options = context.context().function_call_options.as_attrs()
+            run = _operation(concrete.name, len(concrete.outputs), concrete.captured_inputs, options)
+        return run(*tensors)
 
     return call
 
@@ -69,12 +87,14 @@ def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: 
     return step(*arguments)
 
 
-def read(variable: keras.Variable) -> np.ndarray:
-    """A variable's value, without a copy where possible. Use it before the next update."""
-    value = variable.value
-    if type(value).__name__ != "ResourceVariable":
-        return value.numpy()
-    return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)))
+def reader(variables: Variables) -> Callable[[], list[np.ndarray]]:
+    """A function that gives the variables' values, without copies where possible. Use them before the next update."""
+    values = [variable.value for variable in variables]
+    if {type(value).__name__ for value in values} != {"ResourceVariable"} or len({v.device for v in values}) > 1:
+        return lambda: [value.numpy() for value in values]
+    # One operation reads them all, in about the time that the public one takes for two.
+    attributes = {"N": len(values), "dtypes": [value.dtype.as_datatype_enum for value in values]}
+    return _operation(b"_ReadVariablesOp", len(values), [value.handle for value in values], attributes)
 
 
 def stamps(variables: Variables) -> list[Any] | None:

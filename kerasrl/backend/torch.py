@@ -57,9 +57,9 @@ def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: 
         return step(*arguments)
 
 
-def read(variable: keras.Variable) -> np.ndarray:
-    """A variable's value, without a copy where possible. Use it before the next update."""
-    return variable.value.detach().cpu().numpy()
+def reader(variables: Variables) -> Callable[[], list[np.ndarray]]:
+    """A function that gives the variables' values, without copies where possible. Use them before the next update."""
+    return lambda: [variable.value.detach().cpu().numpy() for variable in variables]
 
 
 def stamps(variables: Variables) -> list[Any] | None:

@@ -36,6 +36,7 @@ class Actor:
         self.host = None
         if not (self.custom or policy.run_eagerly):
             self.host = HostNetwork.of(self.networks, policy.input_codec.zeros(1))
+        self.read_weights = backend.reader(self.host.variables if self.host else [])
         self.seeds = policy.seed_variables
         self.on_device = policy.compiled_function(self._forward, writes=self.seeds if self.custom else ())
         self.weights: Sequence[np.ndarray] = []
@@ -54,13 +55,13 @@ class Actor:
     def refresh(self, weights: Sequence[np.ndarray] | None = None) -> None:
         """Copies the weights for the host, as `assign` sends no notice. Learning returns them."""
         if self.host:
-            self.weights = weights or get_values(self.host.variables)
+            self.weights = weights or [np.array(value) for value in self.read_weights()]
             self.on_host = self.host.bind(self.weights)
 
     def _live(self, host: HostNetwork) -> Callable[..., Any]:
         """The host network on the variables' present values."""
         if (stamps := backend.stamps(host.variables)) is None:
-            return host.bind([backend.read(variable) for variable in host.variables])
+            return host.bind(self.read_weights())
         if self.stamped is None or not all(map(operator.is_, stamps, self.stamped[0], strict=True)):
             self.stamped = stamps, host.bind(get_values(host.variables))
         return self.stamped[1]

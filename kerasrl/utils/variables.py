@@ -18,7 +18,7 @@ def total_size(variables: Sequence[keras.Variable]) -> int:
 
 def get_values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
     """Copies of the variables' values."""
-    return [np.array(backend.read(variable)) for variable in variables]
+    return [np.array(value) for value in backend.reader(variables)()]
 
 
 def set_values(variables: Sequence[keras.Variable], values: Sequence[Any], what: str = "weights") -> None:

@@ -1,0 +1,29 @@
+import keras
+import numpy as np
+import pytest
+
+from kerasrl import backend
+from kerasrl.utils.compiled import Compiled
+from kerasrl.utils.variables import get_values
+
+pytestmark = pytest.mark.every_backend
+
+
+def test_a_reader_follows_eager_and_compiled_assignments():
+    kernel = keras.Variable(np.float32([[1, 2], [3, 4]]))
+    count = keras.Variable(7, dtype="int32", trainable=False)
+    read, copies = backend.reader([kernel, count]), get_values([kernel, count])
+    assert [(value.tolist(), value.dtype) for value in read()] == [([[1, 2], [3, 4]], "float32"), (7, "int32")]
+
+    def add(inputs):
+        kernel.assign_add(inputs["step"])
+        return inputs
+
+    count.assign(8)
+    Compiled(add, [kernel], [kernel])({"step": np.float32([10, 20])})
+    assert [value.tolist() for value in read()] == [[[11, 22], [13, 24]], 8]
+    assert [value.tolist() for value in copies] == [[[1, 2], [3, 4]], 7]
+
+
+def test_a_reader_of_no_variables_gives_nothing():
+    assert backend.reader([])() == []
