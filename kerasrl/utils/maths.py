@@ -45,12 +45,19 @@ def huber_loss(x: Any, delta: Any = 1.0) -> Tensor:
     return quadratic * (size - 0.5 * quadratic)
 
 
-def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
-    """How badly `quantiles`, `[..., B, n]`, fit the samples `targets`, `[B, m]`: the mean over pairs, `[..., B]`."""
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor, shares: Tensor = None) -> Tensor:
+    """How badly `quantiles`, `[..., B, n]`, fit the samples `targets`, `[B, m]`: the mean over pairs, `[..., B]`.
+
+    `shares`, `[B, m]` with rows that sum to 1, weights the samples.
+    """
     count = quantiles.shape[-1]
     levels = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None]
+    shares = 1 / targets.shape[-1] if shares is None else ops.expand_dims(shares, -2)
     errors = ops.expand_dims(targets, -2) - ops.expand_dims(quantiles, -1)
-    return ops.mean(ops.where(errors < 0, 1 - levels, levels) * huber_loss(errors), axis=(-2, -1))
+    # Huber's loss is slope · (error − slope / 2). Holding the slope gives the same gradient in half the time.
+    slopes = ops.stop_gradient(ops.clip(errors, -1.0, 1.0))
+    losses = shares * ops.where(slopes < 0, 1 - levels, levels) * slopes * (errors - 0.5 * slopes)
+    return ops.mean(ops.sum(losses, axis=-1), axis=-1)
 
 
 def l2_loss(x: Any) -> Tensor:

@@ -147,10 +147,16 @@ def test_continuous_sac(no_noise):
     assert loss_of(policy, batch, "actor_loss") == pytest.approx(-1 - 0.5 * no_noise)
 
 
-def test_tqc_drops_the_highest_pooled_quantiles(no_noise):
-    policy = built(TQC, gamma=1.0, initial_temperature=1.0, num_quantiles=2, dropped_quantiles=1).policy
-    set_outputs([policy.model, *policy.critics, *policy.target_critics], [0, [0, 4], [0, 4], [50, 90], [2, 2]])
-    assert loss_of(policy, transitions(actions=[[0.0]], rewards=[-no_noise])) == pytest.approx(0.375)
+@pytest.mark.compiled_backends
+@pytest.mark.parametrize(
+    ("dropped", "next_quantiles", "expected"),
+    [(1, [[50, 90], [2, 2]], 0.375), (1, [[2, 2], [2, 2]], 0.375), (0, [[2, 2], [4, 4]], (0.375 + 0.4375) / 2)],
+    ids=["highest", "ties", "none"],
+)
+def test_tqc_drops_the_highest_pooled_quantiles(no_noise, dropped, next_quantiles, expected):
+    policy = built(TQC, gamma=1.0, initial_temperature=1.0, num_quantiles=2, dropped_quantiles=dropped).policy
+    set_outputs([policy.model, *policy.critics, *policy.target_critics], [0, [0, 4], [0, 4], *next_quantiles])
+    assert loss_of(policy, transitions(actions=[[0.0]], rewards=[-no_noise])) == pytest.approx(expected)
 
 
 def test_crossq_bootstraps_from_its_own_critics(no_noise):

@@ -1,10 +1,11 @@
+import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerasrl import utils
+from kerasrl import backend, utils
 from kerasrl.utils.maths import quantile_huber_loss
 from tests.helpers import numpy, tensors
 
@@ -91,3 +92,13 @@ def test_advantages_equal_the_textbook_sum(lengths, gae_lambda):
     np.testing.assert_allclose(
         utils.generalized_advantages(rewards, discounts, values, next_values, last, gae_lambda), expected, atol=1e-5
     )
+
+
+def test_the_quantile_loss_has_hubers_gradient():
+    quantiles = keras.Variable(np.float32([[0, 4]]))  # At the levels 1/4 and 3/4.
+    targets, shares = tensors((np.float32([[0.5, 3.5, 9]]), np.float32([[0.5, 0.5, 0]])))
+    loss, _, (gradient,) = backend.value_and_grad(
+        lambda: (quantile_huber_loss(quantiles * 1.0, targets, shares)[0], ()), [quantiles], [quantiles]
+    )
+    assert float(loss) == (0.125 + 3 + 3 + 0.125) / 16
+    assert numpy(gradient).tolist() == [[-(0.5 + 1) / 16, (1 + 0.5) / 16]]
