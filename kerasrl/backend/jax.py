@@ -103,19 +103,31 @@ def compile_function(
     traced = jax.jit(pure)
     written: list[keras.Variable] = []
     kept: list[keras.Variable] = []
+    unused: dict[int, Any] = {}
+
+    def classify(arrays: Sequence[np.ndarray]) -> None:
+        """Each variable costs up to 4 µs a call, so only what changes is written back, and acting skips the critics."""
+        program = traced.trace(_values(variables), arrays).jaxpr
+        used = {id(each) for step in program.eqns for each in step.invars} | set(map(id, program.outvars))
+        for index, (variable, argument) in enumerate(zip(variables, program.invars, strict=False)):
+            if index in changed:
+                written.append(variable)
+            elif changed or id(argument) in used:  # Even an unused one may share a buffer that would be donated.
+                kept.append(variable)
+            else:
+                unused[id(variable)] = argument.aval
 
     @functools.partial(jax.jit, donate_argnums=0)
     def donating(written_values: list[Any], kept_values: list[Any], arrays: Sequence[Any]) -> Any:
-        values = dict(zip(map(id, written + kept), written_values + kept_values, strict=True))
+        values = {key: jax.numpy.zeros_like(like) for key, like in unused.items()}
+        values |= zip(map(id, written + kept), written_values + kept_values, strict=True)
         return traced([values[id(variable)] for variable in variables], arrays)
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        if not (written or kept):  # Only what really changes is donated and written back, at 3 µs a variable.
-            traced.eval_shape(_values(variables), arrays)
-            written.extend(variables[index] for index in changed)
-            kept.extend(variable for index, variable in enumerate(variables) if index not in changed)
+        if not (written or kept or unused):
+            classify(arrays)
         donated, read = _values(written), _values(kept)
-        if len({*map(id, donated), *map(id, read)}) < len(variables):
+        if len({*map(id, donated), *map(id, read)}) < len(donated) + len(read):
             # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
             donated = [value.copy() for value in donated]
         results, values = donating(donated, read, arrays)

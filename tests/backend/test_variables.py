@@ -27,3 +27,20 @@ def test_a_reader_follows_eager_and_compiled_assignments():
 
 def test_a_reader_of_no_variables_gives_nothing():
     assert backend.reader([])() == []
+
+
+@pytest.mark.parametrize("assigns", [False, True])
+def test_a_compiled_function_leaves_a_variable_that_it_does_not_use_alive(assigns):
+    spare, weight = keras.Variable(np.float32([0, 0])), keras.Variable(np.float32([1, 2]))
+    spare.assign(weight.value)  # On JAX they now share a buffer.
+
+    def scale(inputs):
+        product = weight * inputs["factor"]
+        if assigns:
+            weight.assign(product)
+        return product
+
+    function = Compiled(scale, [spare, weight], [spare, weight])
+    results = [function({"factor": np.float32([10])}).tolist() for _ in range(2)]
+    assert results == [[10, 20], [100, 200] if assigns else [10, 20]]
+    assert backend.read(spare).tolist() == [1, 2]
