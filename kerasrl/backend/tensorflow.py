@@ -67,7 +67,7 @@ def compile_function(
     function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
 ) -> Callable[..., list[np.ndarray]]:
     """Compiles `function`, from arrays to arrays, for the shapes of its first call."""
-    concrete: Any = None
+    concrete: Any = None  # The name runs only while this lives.
     run: Any = None
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -87,13 +87,20 @@ def stock_train_step(model: keras.Model, step: Callable[[Any], Any], arguments: 
     return step(*arguments)
 
 
+def _read(value: tf.Variable) -> np.ndarray:
+    if type(value).__name__ != "ResourceVariable":
+        return value.numpy()
+    return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)))
+
+
 def reader(variables: Variables) -> Callable[[], list[np.ndarray]]:
     """A function that gives the variables' values, without copies where possible. Use them before the next update."""
     values = [variable.value for variable in variables]
-    if {type(value).__name__ for value in values} != {"ResourceVariable"} or len({v.device for v in values}) > 1:
-        return lambda: [value.numpy() for value in values]
-    # One operation reads them all, in about the time that the public one takes for two.
-    attributes = {"N": len(values), "dtypes": [value.dtype.as_datatype_enum for value in values]}
+    are_plain = all(type(value).__name__ == "ResourceVariable" and value.dtype == tf.float32 for value in values)
+    if not are_plain or len({value.device for value in values}) != 1:
+        return lambda: [_read(value) for value in values]
+    # One op reads them all, in the time that two single reads take. On a GPU, int32 has placement rules of its own.
+    attributes = {"N": len(values), "dtypes": [tf.float32.as_datatype_enum] * len(values)}
     return _operation(b"_ReadVariablesOp", len(values), [value.handle for value in values], attributes)
 
 

@@ -9,11 +9,12 @@ from kerasrl.utils.variables import get_values
 pytestmark = pytest.mark.every_backend
 
 
-def test_a_reader_follows_eager_and_compiled_assignments():
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_reader_follows_eager_and_compiled_assignments(dtype):
     kernel = keras.Variable(np.float32([[1, 2], [3, 4]]))
-    count = keras.Variable(7, dtype="int32", trainable=False)
+    count = keras.Variable(7, dtype=dtype, trainable=False)
     read, copies = backend.reader([kernel, count]), get_values([kernel, count])
-    assert [(value.tolist(), value.dtype) for value in read()] == [([[1, 2], [3, 4]], "float32"), (7, "int32")]
+    assert [(value.tolist(), value.dtype) for value in read()] == [([[1, 2], [3, 4]], "float32"), (7, dtype)]
 
     def add(inputs):
         kernel.assign_add(inputs["step"])
