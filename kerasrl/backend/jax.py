@@ -5,6 +5,7 @@ a `keras.StatelessScope`, returns the variables' new values from it, and assigns
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ import numpy as np
 from kerasrl.backend.devices import Devices
 
 Variables = Sequence[keras.Variable]
+MAX_SMALL_STATE = 200_000
+MAX_FEW_WRITES = 24  # Writing more back takes long enough to hide the waking of another thread.
 
 
 def _values(variables: Variables) -> list[Any]:
@@ -83,6 +86,17 @@ def loop(step: Callable[[Any], Any], count: Any, room: int, state: Variables) ->
     return results
 
 
+def _in_calling_thread(results: list[Any]) -> list[Any]:
+    """Keeps the computation of `results` from going to another thread, whose waking can cost more than a small update.
+
+    JAX runs a CPU program in the caller's thread if it holds a host callback, even one that is never reached.
+    Where threads wake quickly that loses up to 4%. Where they do not, DQN gains 20%, and with a custom layer 80%.
+    """
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return results
+    return jax.lax.cond(False, lambda: jax.pure_callback(list, results, results), lambda: results)
+
+
 def compile_function(
     function: Callable[..., list[Any]], reads: Variables, writes: Variables, xla: bool
 ) -> Callable[..., list[np.ndarray]]:
@@ -121,7 +135,9 @@ def compile_function(
     def donating(written_values: list[Any], kept_values: list[Any], arrays: Sequence[Any]) -> Any:
         values = {key: jax.numpy.zeros_like(like) for key, like in unused.items()}
         values |= zip(map(id, written + kept), written_values + kept_values, strict=True)
-        return traced([values[id(variable)] for variable in variables], arrays)
+        results, after = traced([values[id(variable)] for variable in variables], arrays)
+        is_small = sum(math.prod(variable.shape) for variable in written + kept) <= MAX_SMALL_STATE
+        return _in_calling_thread(results) if is_small and len(written) <= MAX_FEW_WRITES else results, after
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         if not (written or kept or unused):
@@ -131,7 +147,7 @@ def compile_function(
             # `a.assign(b)` shares a buffer, and a shared buffer cannot be donated.
             donated = [value.copy() for value in donated]
         results, values = donating(donated, read, arrays)
-        _assign(written, values)  # Before the results are read, so that it overlaps the computation.
+        _assign(written, values)  # Before the results are read, so that it can overlap the computation.
         return [np.asarray(result) for result in results]
 
     return call if xla else eagerly
