@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
+# The tests start dozens of processes, and without bytecode each would compile Keras and its backend again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-tensorflow test-jax test-torch lint wheel
 
