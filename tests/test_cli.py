@@ -67,7 +67,8 @@ def test_a_mistake_takes_two_lines_at_most(line, fix, capsys):
 
 def test_the_installed_command_finds_your_env_and_prints_no_noise():
     Path("mine.py").write_text(
-        "import gymnasium\ngymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')"
+        "import gymnasium\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv', max_episode_steps=500)"
     )
     command = [
         Path(sys.executable).with_name("kerasrl"),
