@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 import zlib
 
 import pytest
@@ -12,8 +13,12 @@ QUICK_COMPILING = [
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE",
     "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 ]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+COMPILED_PROGRAMS = tempfile.TemporaryDirectory()  # Many tests, and their child processes, trace the same ones.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", COMPILED_PROGRAMS.name)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 gc.set_threshold(100_000)
 # On a GPU, tests share the memory with their child processes, and their hand-worked values need all of float32.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

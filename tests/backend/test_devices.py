@@ -1,3 +1,5 @@
+import os
+
 import keras
 import numpy as np
 import pytest
@@ -52,9 +54,8 @@ print(count(agents[0]))
 @pytest.mark.compiled_backends
 def test_two_devices_give_the_update_of_one():
     code = TWO_DEVICES[keras.backend.backend()] + SAVE_WEIGHTS
-    assert (
-        run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu").split()[-1] == "2"
-    )
+    flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=2"
+    assert run_python(code, XLA_FLAGS=flags, JAX_PLATFORMS="cpu").split()[-1] == "2"
     np.testing.assert_allclose(np.load("weights.npy"), flat_weights(train_each()), atol=2e-5)
 
 
