@@ -8,6 +8,7 @@ from keras import ops
 from kerasrl.agents.sac import SAC, SACPolicy
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy
+from kerasrl.policies.initializers import FanInUniform
 from kerasrl.policies.layers import BatchRenormalization
 from kerasrl.policies.optimizers import FlatAdam
 from kerasrl.utils import nest
@@ -26,9 +27,9 @@ class CrossQPolicy(SACPolicy):
     def critic_head(self, x: Tensor, outputs: int) -> Tensor:
         for units in self.config["critic_hidden_units"]:
             x = BatchRenormalization()(x)
-            x = keras.layers.Dense(units, self.config["activation"], kernel_initializer="lecun_uniform")(x)
+            x = keras.layers.Dense(units, self.config["activation"], kernel_initializer=FanInUniform())(x)
         x = BatchRenormalization()(x)
-        return keras.layers.Dense(outputs, kernel_initializer="lecun_uniform", dtype="float32")(x)
+        return keras.layers.Dense(outputs, kernel_initializer=FanInUniform(), dtype="float32")(x)
 
     def make_optimizer(self) -> Any:
         return FlatAdam(self.current("learning_rate"), beta_1=0.5)

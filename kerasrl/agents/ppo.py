@@ -10,6 +10,7 @@ from kerasrl.agents.agent import Agent
 from kerasrl.agents.base import REPLAY_SETTINGS, has_images, has_many_states, has_measurements
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy, networks
+from kerasrl.policies.initializers import RandomOrthogonal
 from kerasrl.policies.memory import Memory
 from kerasrl.schedules import Rate, or_schedule
 from kerasrl.spaces import ActionCodec
@@ -32,14 +33,9 @@ class PPOPolicy(Policy):
         if config.get("recurrent"):
             self.memory = Memory(config["recurrent"], size, config["memory_units"])
             size += config["memory_units"]
-        features, wide = keras.Input((size,)), lambda: keras.initializers.Orthogonal(2**0.5)
+        features, wide = keras.Input((size,)), lambda: RandomOrthogonal(2**0.5)
         value = networks.mlp(
-            features,
-            config["hidden_units"],
-            1,
-            config,
-            initializer=wide,
-            output_initializer=keras.initializers.Orthogonal,
+            features, config["hidden_units"], 1, config, initializer=wide, output_initializer=RandomOrthogonal
         )
         self.critic = keras.Model(features, value, name="critic")
         return keras.Model(features, self.stochastic_head(features, initializer=wide), name="actor")

@@ -17,6 +17,7 @@ from kerasrl.policies.actor import Actor
 from kerasrl.policies.connectors import CarryState, Connector, Pipelines, ToArrays, ToEnvUnits
 from kerasrl.policies.distributions import ActionDistribution, default_distribution
 from kerasrl.policies.guard import python_state_frozen
+from kerasrl.policies.initializers import RandomOrthogonal
 from kerasrl.policies.layers import AppendLogStd
 from kerasrl.policies.learner import Learner, Objective
 from kerasrl.policies.normalizers import ObservationNormalizer, RewardNormalizer
@@ -121,7 +122,7 @@ class PolicyHooks(saving.SavableModel):
 
     def stochastic_head(self, features: Tensor, **options: Any) -> Tensor:
         """The inputs of the default distribution, which starts out near uniform. `options` go to `mlp`."""
-        codec, small = self.action_codec, lambda: keras.initializers.Orthogonal(0.01)
+        codec, small = self.action_codec, lambda: RandomOrthogonal(0.01)
         size = sum(codec.choices) + codec.continuous
         x = networks.mlp(features, self.config["hidden_units"], size, self.config, output_initializer=small, **options)
         return AppendLogStd(codec.continuous, -0.5)(x) if codec.continuous else x

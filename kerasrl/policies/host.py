@@ -19,6 +19,7 @@ from kerasrl.policies.layers import (
     SpectralDense,
 )
 from kerasrl.policies.memory import Memory
+from kerasrl.policies.networks import rebuild
 from kerasrl.policies.normalizers import ObservationNormalizer
 from kerasrl.utils.nest import Nest
 from kerasrl.utils.variables import total_size
@@ -126,9 +127,16 @@ def _is_straight(model: keras.Model) -> bool:
 
     Known layers take one argument, so a graph of them with one output is then a chain.
     """
-    calls = [entry["inbound_nodes"] for entry in model.get_config()["layers"] if entry["class_name"] != "InputLayer"]
-    once = all(len(nodes) == 1 and not nodes[0]["kwargs"].get("training") for nodes in calls)
-    first = model.operations[len(model.inputs)] if calls else None
+    calls: list[tuple[keras.Layer, Any]] = []
+
+    def note(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
+        calls.append((layer, len(args) > 1 or kwargs.get("training")))
+        return layer(*args, **kwargs)
+
+    # The config lists the calls too, but to write one Keras imports TensorFlow, on every backend.
+    rebuild(model, clone_function=lambda layer: layer, call_function=note)
+    once = len({id(layer) for layer, training in calls if not training}) == len(calls)
+    first = calls[0][0] if calls else None
     takes_all = isinstance(first, Features | keras.Function) or not isinstance(model.input, dict | tuple | list)
     return once and takes_all and len(model.outputs) == 1
 

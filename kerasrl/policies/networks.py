@@ -11,6 +11,7 @@ from gymnasium import spaces
 from keras import layers
 
 from kerasrl.policies.dense import Dense
+from kerasrl.policies.initializers import FanInUniform
 from kerasrl.policies.layers import Features, Pixels, SpectralDense
 from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import nest
@@ -70,18 +71,23 @@ def features(obs: Nest, space: spaces.Space, encoder: keras.Model | None = None)
 
 def _convolutions(x: Tensor) -> Tensor:
     """The network of Mnih et al. (2015) from 64 pixels a side; below that, 3×3 layers down to at most 8."""
-    options = {"activation": "relu", "kernel_initializer": "he_uniform", "data_format": "channels_last"}
+
+    def convolution(filters: int, size: int, stride: int, padding: str = "valid") -> keras.Layer:
+        return layers.Conv2D(
+            filters, size, stride, padding, "channels_last", activation="relu", kernel_initializer=FanInUniform(2**0.5)
+        )
+
     if min(x.shape[1:3]) >= 64:
         for filters, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            x = layers.Conv2D(filters, size, stride, **options)(x)
+            x = convolution(filters, size, stride)(x)
         units = 512
     else:
-        x = layers.Conv2D(16, 3, 2 if min(x.shape[1:3]) > 16 else 1, "same", **options)(x)
+        x = convolution(16, 3, 2 if min(x.shape[1:3]) > 16 else 1, "same")(x)
         units = 128
     while max(x.shape[1:3]) > 8:
-        x = layers.Conv2D(max(32, x.shape[-1]), 3, 2, "same", **options)(x)
+        x = convolution(max(32, x.shape[-1]), 3, 2, "same")(x)
     flat = layers.Flatten(data_format="channels_last")(x)
-    return layers.Dense(units, "relu", kernel_initializer="he_uniform")(flat)
+    return layers.Dense(units, "relu", kernel_initializer=FanInUniform(2**0.5))(flat)
 
 
 def mlp(
@@ -90,7 +96,7 @@ def mlp(
     outputs: int,
     config: Mapping[str, Any],
     *,
-    initializer: Callable[[], Any] = keras.initializers.LecunUniform,
+    initializer: Callable[[], Any] = FanInUniform,
     output_initializer: Callable[[], Any] | None = None,
 ) -> Tensor:
     """Dense, norm, activation for each width, then a linear float32 layer. `config` gives the last two kinds."""
@@ -128,7 +134,7 @@ def clone(network: keras.Model) -> keras.Model:
 
     def clone_layer(layer: keras.Layer) -> keras.Layer:
         if isinstance(layer, keras.Sequential | keras.Function):
-            return keras.models.clone_model(layer, clone_function=clone_once)
+            return rebuild(layer, clone_function=clone_once)
         if isinstance(layer, layers.Lambda):  # It has no weights, and Keras refuses to rebuild its function.
             return layer
         return type(layer).from_config(_without_seeds(layer.get_config()))
@@ -144,6 +150,16 @@ def clone(network: keras.Model) -> keras.Model:
     if not copy.built:
         copy.build_from_config(network.get_build_config())
     return copy
+
+
+def rebuild(model: keras.Model, **functions: Any) -> keras.Model:
+    """`keras.models.clone_model`, without its `compile`, which fails on a pre-trained model's unregistered loss."""
+    compiled, model.compiled = model.compiled, False
+    try:
+        with building(None):
+            return keras.models.clone_model(model, **functions)
+    finally:
+        model.compiled = compiled
 
 
 def _without_seeds(config: Any) -> Any:

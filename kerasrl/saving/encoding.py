@@ -52,10 +52,17 @@ def encode(value: Any, store_array: Callable[[Any], Any] = _inline_array) -> Any
             name = keras.saving.get_registered_name(type(value))
             return {TAG: "object", "value": [name, walk(value.get_config())]}
         if hasattr(value, "get_config") or hasattr(value, "__name__"):
-            return {TAG: "keras", "value": keras.saving.serialize_keras_object(value)}
+            return {TAG: "keras", "value": _uncompiled(keras.saving.serialize_keras_object(value))}
         raise TypeError(f"{value!r} cannot be saved. Keep to numbers, strings, arrays, lists, dicts and Keras objects.")
 
     return walk(value)
+
+
+def _uncompiled(config: Any) -> Any:
+    """The loss and optimizer that a network was pre-trained with play no part here, and may not load."""
+    if isinstance(config, dict):
+        return {key: _uncompiled(item) for key, item in config.items() if key != "compile_config"}
+    return [_uncompiled(item) for item in config] if isinstance(config, list) else config
 
 
 def decode(value: Any, load_array: Callable[[Any], Any] = _inlined_array, safe_mode: bool = True) -> Any:

@@ -87,6 +87,20 @@ def test_the_policy_file_is_small_and_keeps_the_normaliser():
         fresh.load_weights("policy.keras")
 
 
+@pytest.mark.parametrize(("agent_class", "setting"), [(DQN, "model"), (PPO, "encoder")])
+def test_a_network_that_was_compiled_with_a_loss_of_its_own_builds_and_loads(agent_class, setting):
+    def unregistered_loss(wanted, got):
+        return (wanted - got) ** 2
+
+    inner, x = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]), keras.Input((2,))
+    outer = keras.Model(x, inner(x))
+    for network in (inner, outer):
+        network.compile("adam", unregistered_loss)
+    (original := built(agent_class, **{setting: outer})).save("a.keras")
+    assert same_weights(kerasrl.load("a.keras"), original)
+    assert inner.compiled and outer.compiled
+
+
 class Unlisted(keras.layers.Dense):
     pass
 

@@ -11,6 +11,7 @@ from kerasrl import backend
 from kerasrl.callbacks.exploration.base import Exploration
 from kerasrl.callbacks.exploration.intrinsic import IntrinsicReward
 from kerasrl.policies import Independent, networks
+from kerasrl.policies.initializers import FanMeanUniform
 from kerasrl.schedules import Rate, or_schedule, value_at
 from kerasrl.utils import checks, nest
 from kerasrl.utils.configurable import register
@@ -78,9 +79,7 @@ class Curiosity(IntrinsicReward):
 
         def head(inputs: int, hidden_units: Sequence[int], activation: str, outputs: int) -> keras.Model:
             x, config = keras.Input((inputs,)), {"norm_layer_type": "none", "activation": activation}
-            return keras.Model(
-                x, networks.mlp(x, hidden_units, outputs, config, initializer=keras.initializers.GlorotUniform)
-            )
+            return keras.Model(x, networks.mlp(x, hidden_units, outputs, config, initializer=FanMeanUniform))
 
         with networks.building(int(self.rng.integers(2**31))):
             self.encoder = self.make_encoder(self.feature_net, self.feature_dim)

@@ -8,6 +8,7 @@ import keras
 from kerasrl.callbacks.exploration.base import Exploration
 from kerasrl.callbacks.exploration.wrapping import WrappingExploration
 from kerasrl.policies import networks
+from kerasrl.policies.initializers import FanMeanUniform
 from kerasrl.utils.variables import get_values, set_values
 
 
@@ -30,7 +31,7 @@ class IntrinsicReward(WrappingExploration):
         x = networks.features(obs, self.policy.input_space, own)
         if own is None:
             plain = {"norm_layer_type": "none", "activation": config["activation"]}
-            x = networks.mlp(x, config["hidden_units"], outputs, plain, initializer=keras.initializers.GlorotUniform)
+            x = networks.mlp(x, config["hidden_units"], outputs, plain, initializer=FanMeanUniform)
         return keras.Model(obs, x)
 
     def statistics(self) -> dict[str, float]:
