@@ -120,8 +120,8 @@ def test_memory_recalls_a_cue_under_masks(kind):
 
 
 def test_default_ppo_learns_cartpole():
-    fit(agent := PPO(seed=0), "CartPole-v1", 50_000)
-    assert agent.evaluate("CartPole-v1", verbose=0)["episode_return"] > 400
+    fit(agent := PPO(seed=0), "CartPole-v1", 100_000)
+    assert agent.evaluate("CartPole-v1", verbose=0)["episode_return"] >= 475
 
 
 def test_ppo_learns_from_pixels():
