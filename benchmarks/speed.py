@@ -28,7 +28,6 @@ from benchmarks.workloads import HEADLINE, WORKLOADS
 
 SECONDS = 0.4
 PEERS = ["sb3:1", "sb3:all", "sbx:1", "sbx:all"]
-OBSERVATIONS = 1000
 
 
 def rate(call):
@@ -70,19 +69,22 @@ def peer_model(work, name):
 
 def our_calls(work):
     import kerasrl
+    from kerasrl.utils import nest
 
     agent, options = our_agent(work)
     env = work.env
     if work.keeps_envs:
         env = itertools.cycle([env() if callable(env) else gym.make(env) for _ in range(work.num_envs)]).__next__
     (fit := counted(work.steps, agent.fit, env, work.steps, **options))()
+    if work.stored:
+        agent.replay.add(nest.pad_rows(nest.take(agent.replay.columns, slice(len(agent.replay))), work.stored))
     agent.save("agent.keras")
     observation = agent.observation_space.sample()
     return {
         "fit": fit,
         "act": counted(1, agent.act, observation),
-        "predict": counted(OBSERVATIONS, agent.predict, np.array([observation] * OBSERVATIONS)),
-        "evaluate": lambda: 10 * agent.evaluate(work.env, 10, verbose=0)["episode_length"],
+        "predict": counted(work.rows, agent.predict, np.array([observation] * work.rows)),
+        "evaluate": lambda: work.episodes * agent.evaluate(work.env, work.episodes, verbose=0)["episode_length"],
         "save": counted(1, agent.save, "agent.keras"),
         "load": counted(1, kerasrl.load, "agent.keras"),
         "export": counted(1, agent.export, "exported"),
@@ -96,15 +98,30 @@ def peer_calls(work, name):
 
     (fit := counted(work.steps, model.learn, work.steps, reset_num_timesteps=False))()
     observation = model.observation_space.sample()
-    if work.operation == "load":
+
+    def evaluate():
+        envs = make_vec_env(work.env, work.episodes)
+        return sum(evaluate_policy(model, envs, work.episodes, return_episode_rewards=True)[1])
+
+    def save():
         model.save("agent.zip")
+        if work.stored:  # A peer writes its whole buffer, filled or not, and that holds a million rows.
+            model.save_replay_buffer("replay.pkl")
+
+    def load():
+        loaded = model.load("agent.zip")
+        if work.stored:
+            loaded.load_replay_buffer("replay.pkl")
+
+    if work.operation == "load":
+        save()
     return {
         "fit": fit,
         "act": counted(1, model.predict, observation, deterministic=True),
-        "predict": counted(OBSERVATIONS, model.predict, np.array([observation] * OBSERVATIONS), deterministic=True),
-        "evaluate": lambda: sum(evaluate_policy(model, make_vec_env(work.env, 10), return_episode_rewards=True)[1]),
-        "save": counted(1, model.save, "agent.zip"),
-        "load": counted(1, model.load, "agent.zip"),
+        "predict": counted(work.rows, model.predict, np.array([observation] * work.rows), deterministic=True),
+        "evaluate": evaluate,
+        "save": counted(1, save),
+        "load": counted(1, load),
     }
 
 

@@ -18,6 +18,9 @@ class Workload(NamedTuple):
     peers: tuple[str, ...] = ("sb3", "sbx")
     objects: Callable[[Any], dict] = lambda library: {}  # Further arguments, made with kerasrl or with the peer.
     keeps_envs: bool = False  # Make them once, as the peers do, where making them is a large part of a short fit.
+    rows: int = 1000  # In each call of `predict`.
+    episodes: int = 10  # In each call of `evaluate`.
+    stored: int = 0  # Transitions to put in replay, which `save` and `load` then include.
     plain: str | None = None  # The workload to compare with, where there is no peer.
 
     def but(self, ours=(), theirs=(), **changes):
@@ -162,4 +165,8 @@ WORKLOADS = HEADLINE | {
     "act-256": TD3.but(operation="act"),
     **{name: PPO.but(operation=name, steps=2048) for name in ("predict", "evaluate", "save", "load")},
     "export": PPO.but(operation="export", steps=2048, plain="save"),
+    "predict-large": TD3.but(operation="predict", rows=100_000),
+    "evaluate-large": TD3.but(operation="evaluate", episodes=100),
+    **{f"{name}-large": TD3.but(operation=name, stored=1_000_000) for name in ("save", "load")},
+    "export-large": TD3.but(operation="export", plain="export"),
 }

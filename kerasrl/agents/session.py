@@ -6,7 +6,9 @@ import numpy as np
 
 from kerasrl.policies import Policy, StepContext, batches
 from kerasrl.rollout.envs import split_actions
+from kerasrl.utils import nest
 
+PREDICT_ROWS = 1024  # At a time, so that the activations fit in a cache, or for images in memory.
 _ONE_ENV = np.zeros(1, np.int32)
 
 
@@ -38,7 +40,10 @@ class ActingSession:
         return split_actions(self.pipelines.to_env(self.actions, context), policy.action_space, 1)[0]
 
     def predict(self, observations: Any, mask: Any) -> Any:
-        actions = self.policy.acting.act(batches.inputs_for(self.policy, observations, mask=mask), live=True)[0]
+        inputs = batches.inputs_for(self.policy, observations, mask=mask)
+        starts = range(0, nest.count_rows(inputs) or 1, PREDICT_ROWS)
+        blocks = (nest.take(inputs, slice(start, start + PREDICT_ROWS)) for start in starts)
+        actions = np.concatenate([self.policy.acting.act(block, live=True)[0] for block in blocks])
         pipelines = self.policy.connectors.fork()
         for row in range(len(actions) if pipelines.stateful else 0):
             pipelines.reset(row)

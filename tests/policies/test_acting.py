@@ -46,6 +46,11 @@ def layer_used_twice():
     return keras.Model(x, dense(dense(x)))
 
 
+def dropout_while_acting():
+    x = keras.Input((2,))
+    return keras.Model(x, layers.Dense(2)(layers.Dropout(0.0)(x, training=True)))
+
+
 class Doubling(layers.Dense):
     def call(self, x):
         return 2 * super().call(x)
@@ -78,6 +83,7 @@ class Doubling(layers.Dense):
         (lambda: built(DQN, model=own_network(Doubling(3))), False),
         (lambda: built(DQN, model=two_branches()), False),
         (lambda: built(DQN, model=layer_used_twice()), False),
+        (lambda: built(DQN, model=dropout_while_acting()), False),
     ],
 )
 def test_the_actor_equals_the_network_on_random_weights(make, on_host):
@@ -94,6 +100,17 @@ def test_the_actor_equals_the_network_on_random_weights(make, on_host):
         (distribution.inputs, *(state or ())), (expected["outputs"], *expected["state"]), strict=True
     ):
         np.testing.assert_allclose(got, numpy(wanted), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("middle", [layers.Dense, Doubling], ids=["host", "device"])
+def test_predict_keeps_rows_and_masks_in_step_across_its_blocks(middle):
+    agent, rng = (
+        built(DQN, action_space=spaces.Discrete(3), model=own_network(middle(4), outputs=3)),
+        np.random.default_rng(0),
+    )
+    obs, allowed = rng.normal(size=(2051, 2)).astype("float32"), np.arange(3) != rng.integers(3, size=(2051, 1))
+    wanted = np.where(allowed, numpy(agent.policy(obs)), -np.inf).argmax(1)
+    np.testing.assert_array_equal(agent.predict(obs, mask=allowed), wanted)
 
 
 @pytest.mark.compiled_backends
