@@ -100,7 +100,7 @@ def peer_calls(work, name):
     observation = model.observation_space.sample()
 
     def evaluate():
-        envs = make_vec_env(work.env, work.episodes)
+        envs = make_vec_env(work.env, 10)  # As many as kerasrl makes.
         return sum(evaluate_policy(model, envs, work.episodes, return_episode_rewards=True)[1])
 
     def save():

@@ -166,7 +166,7 @@ WORKLOADS = HEADLINE | {
     **{name: PPO.but(operation=name, steps=2048) for name in ("predict", "evaluate", "save", "load")},
     "export": PPO.but(operation="export", steps=2048, plain="save"),
     "predict-large": TD3.but(operation="predict", rows=100_000),
-    "evaluate-large": TD3.but(operation="evaluate", episodes=100),
+    "evaluate-large": TD3.but(operation="evaluate", episodes=97),
     **{f"{name}-large": TD3.but(operation=name, stored=1_000_000) for name in ("save", "load")},
     "export-large": TD3.but(operation="export", plain="export"),
 }

@@ -184,16 +184,22 @@ class ReplayBuffer(Configurable):
         """The filled rows, oldest first, as blocks that are views and not copies."""
         state: dict[str, Any] = {"added": self.added, "size": self.size, "open_rows": dict(self.open_rows)}
         if self.size:
-            slots = self.latest_slots(self.size)
+            oldest = np.array([(self.added - self.size) % self.capacity])
             rings = [ring for ring in nest.flatten(self.columns) if type(ring) is np.ndarray]
-            state["example"] = nest.apply(lambda ring: ring.take(slots[:1], axis=0), self.columns)
+            state["example"] = _take(self.columns, oldest)
             state["arrays"] = [self._blocks(ring) for ring in (*rings, self.ahead)]
-            state["images"] = [export_frames(pair, slots, BLOCK_BYTES) for _, *pair in self.images]
+            state["images"] = [
+                export_frames(pair, self.latest_slots(self.size), BLOCK_BYTES) for _, *pair in self.images
+            ]
         return state
 
+    def _spans(self, ring: np.ndarray, end: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Views of the `count` rows before row `end`: up to the ring's last slot, and the rest."""
+        first = (end - count) % self.capacity
+        return ring[first : first + count], ring[: max(0, first + count - self.capacity)]
+
     def _blocks(self, ring: np.ndarray) -> list[np.ndarray]:
-        first = (self.added - self.size) % self.capacity
-        parts = [ring[first : first + self.size], ring[: max(0, first + self.size - self.capacity)]]
+        parts = self._spans(ring, self.added, self.size)
         step = max(1, BLOCK_BYTES // max(1, ring[:1].nbytes))
         return [part[start : start + step] for part in parts for start in range(0, len(part), step)]
 
@@ -216,7 +222,8 @@ class ReplayBuffer(Configurable):
             for block in map(np.asarray, blocks):
                 row += len(block)
                 kept = block[-self.capacity :]
-                ring[np.arange(row - len(kept), row) % self.capacity] = kept
+                first, rest = self._spans(ring, row, len(kept))
+                first[...], rest[...] = np.split(kept, [len(first)])
             if row != self.added:
                 raise ValueError(f"The saved replay claims {state['size']:,} rows, but its data has another count.")
         for (_, *pair), frames in zip(self.images, state["images"], strict=True):

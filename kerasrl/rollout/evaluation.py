@@ -1,5 +1,6 @@
 """Greedy episodes."""
 
+import math
 import warnings
 from typing import Any
 
@@ -11,11 +12,13 @@ from kerasrl.rollout.collector import Collector
 from kerasrl.rollout.envs import Envs
 
 EPISODE_STEP_LIMIT = 100_000
+MAX_COPIES = 10
 
 
 def evaluation_copies(source: Any, episodes: int) -> int:
     """How many envs to play in. A function gets one call, as its env may open a window or record a file."""
-    return max(count for count in range(1, 11) if episodes % count == 0) if isinstance(source, str) else 1
+    rounds = math.ceil(episodes / MAX_COPIES)
+    return math.ceil(episodes / rounds) if isinstance(source, str) else 1
 
 
 def play(envs: Envs, policy: Policy, hooks: Hooks, episodes: int, seed: int, max_steps: int | None) -> dict[str, Any]:

@@ -228,6 +228,13 @@ def test_evaluation_changes_nothing_and_ignores_the_envs_form():
     assert kerasrl.saving.encode(agent.file_state()) == before
 
 
+def test_episodes_that_do_not_divide_among_the_copies_are_each_played_once():
+    agent, recorder = small(PPO), Recorder()
+    together = agent.evaluate("CartPole-v1", 13, callbacks=recorder, verbose=0)
+    assert together == agent.evaluate(gym.make("CartPole-v1"), 13, verbose=0)
+    assert sorted(recorder.starts) == sorted([*range(7), *range(6)])
+
+
 def test_an_endless_evaluation_episode_stops(monkeypatch):
     monkeypatch.setattr(kerasrl.rollout.evaluation, "EPISODE_STEP_LIMIT", 50)
     agent, env = built(DQN), Scripted(length=math.inf)
