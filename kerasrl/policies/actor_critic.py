@@ -9,9 +9,9 @@ from gymnasium import spaces
 from keras import layers, ops
 
 from kerasrl.policies import networks
+from kerasrl.policies.copies import clone
 from kerasrl.policies.layers import Affine, Select
 from kerasrl.policies.policy import Policy
-from kerasrl.saving.sizes import only_measuring
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Batch, Nest, Tensor
 
@@ -52,12 +52,9 @@ class ActorCriticPolicy(Policy):
 
     def _features(self, obs: Nest, space: spaces.Space, original: bool) -> Tensor:
         encoder = self.config["encoder"]
-        if encoder is None or original:
-            return networks.features(obs, space, encoder)
-        features = networks.features(obs, space, copy := networks.clone(encoder))
-        if not only_measuring.get():
-            copy.set_weights(encoder.get_weights())  # It may be pre-trained.
-        return features
+        if encoder is not None and not original:
+            encoder = clone(encoder, same_weights=True)  # It may be pre-trained.
+        return networks.features(obs, space, encoder)
 
     def _units(self) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
         intervals = self.action_codec.intervals
@@ -93,7 +90,7 @@ class ActorCriticPolicy(Policy):
                     centre, radius, shape = self._units()
                     given = [obs, Affine(radius.tolist(), centre.tolist(), list(shape))(actions)]
                 shapes = [(outputs,), ()] if outputs == 1 else [(outputs,)]
-                x = networks.call_user_network(networks.clone(own) if index else own, given, "critic", shapes)
+                x = networks.call_user_network(clone(own) if index else own, given, "critic", shapes)
                 x = layers.Reshape((outputs,), dtype="float32")(x)
             inputs = nest.flatten([obs] if actions is None else [obs, actions])
             critics.append(keras.Model(inputs, x, name=f"critic_{index}"))

@@ -10,7 +10,7 @@ import keras
 from kerasrl import saving
 from kerasrl.saving.files import open_file, write_file
 from kerasrl.saving.keras_weights import import_weights
-from kerasrl.utils.variables import get_values, set_values
+from kerasrl.utils.variables import get_values
 
 FILE_NAME = "policy.keras"
 
@@ -49,5 +49,5 @@ def import_networks(policy: Any, path: Path) -> None:
             for other in others:
                 other.set_weights(first.get_weights())
     except BaseException:
-        set_values(policy.weights, before)
+        policy.set_weights(before)
         raise

@@ -15,6 +15,8 @@ from kerasrl import backend, saving
 from kerasrl.policies import batches, networks
 from kerasrl.policies.actor import Actor
 from kerasrl.policies.connectors import CarryState, Connector, Pipelines, ToArrays, ToEnvUnits
+from kerasrl.policies.constants import Constants
+from kerasrl.policies.copies import clone
 from kerasrl.policies.distributions import ActionDistribution, default_distribution
 from kerasrl.policies.guard import python_state_frozen
 from kerasrl.policies.initializers import RandomOrthogonal
@@ -72,6 +74,7 @@ class PolicyHooks(saving.SavableModel):
         self.memory: Any = None
         self.model: Any = None
         self._targets: Any = types.SimpleNamespace(pairs=[])
+        self.constants = Constants()
         self._loaded: Any = types.SimpleNamespace(batches={})
         with networks.building(self.config["seed"]):
             self._build_parts()
@@ -129,7 +132,7 @@ class PolicyHooks(saving.SavableModel):
 
     def make_target(self, network: keras.Model) -> keras.Model:
         """A frozen copy of `network` that `update_targets` moves toward it. Call it in `make_model`."""
-        target = networks.clone(networks.require_built(network))
+        target = clone(networks.require_built(network))
         target.trainable = False
         self._targets.pairs += zip(target.weights, network.weights, strict=True)
         return target
@@ -177,7 +180,9 @@ class PolicyHooks(saving.SavableModel):
 
         if variables is None:
             variables = [*self.variables, *([self.learner.coefficients] if self.compiled else [])]
-        return Compiled(guarded, variables, writes, eager=self.run_eagerly, xla=self.jit_compile)
+        compiled = Compiled(guarded, variables, writes, eager=self.run_eagerly, xla=self.jit_compile)
+        self.constants.functions.add(compiled)
+        return compiled
 
     # Acting
 

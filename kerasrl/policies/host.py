@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import activations, layers
 
+from kerasrl.policies.copies import rebuild
 from kerasrl.policies.dense import Dense
 from kerasrl.policies.layers import (
     Affine,
@@ -19,7 +20,6 @@ from kerasrl.policies.layers import (
     SpectralDense,
 )
 from kerasrl.policies.memory import Memory
-from kerasrl.policies.networks import rebuild
 from kerasrl.policies.normalizers import ObservationNormalizer
 from kerasrl.utils.nest import Nest
 from kerasrl.utils.variables import total_size

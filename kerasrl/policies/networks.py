@@ -1,4 +1,4 @@
-"""Default networks for any observation space, and copies of any network."""
+"""Default networks for any observation space."""
 
 import contextlib
 import random
@@ -127,46 +127,6 @@ def call_user_network(network: keras.Model, inputs: Nest, name: str, shapes: Seq
         wanted = (None, *shapes[0]) if shapes else "one tensor"
         raise ValueError(f"Your {name} returns {shape or outputs}, but it must return {wanted}.")
     return outputs if outputs.dtype == "float32" else layers.Identity(dtype="float32")(outputs)
-
-
-def clone(network: keras.Model) -> keras.Model:
-    """The same architecture with new random weights. Its classes need not be registered."""
-
-    def clone_layer(layer: keras.Layer) -> keras.Layer:
-        if isinstance(layer, keras.Sequential | keras.Function):
-            return rebuild(layer, clone_function=clone_once)
-        if isinstance(layer, layers.Lambda):  # It has no weights, and Keras refuses to rebuild its function.
-            return layer
-        return type(layer).from_config(_without_seeds(layer.get_config()))
-
-    def clone_once(layer: keras.Layer) -> keras.Layer:
-        if id(layer) not in copies:
-            copies[id(layer)] = clone_layer(layer)
-        return copies[id(layer)]
-
-    copies: dict[int, keras.Layer] = {}
-    with keras.saving.custom_object_scope({type(layer).__name__: type(layer) for layer in all_layers(network)}):
-        copy = clone_layer(network)
-    if not copy.built:
-        copy.build_from_config(network.get_build_config())
-    return copy
-
-
-def rebuild(model: keras.Model, **functions: Any) -> keras.Model:
-    """`keras.models.clone_model`, without its `compile`, which fails on a pre-trained model's unregistered loss."""
-    compiled, model.compiled = model.compiled, False
-    try:
-        with building(None):
-            return keras.models.clone_model(model, **functions)
-    finally:
-        model.compiled = compiled
-
-
-def _without_seeds(config: Any) -> Any:
-    """A fixed seed would give every clone the same weights."""
-    if isinstance(config, dict) and "class_name" in config and "seed" in config.get("config", ()):
-        return {**config, "config": {**config["config"], "seed": None}}
-    return {key: _without_seeds(value) for key, value in config.items()} if isinstance(config, dict) else config
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:

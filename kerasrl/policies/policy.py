@@ -223,9 +223,11 @@ class Policy(PolicyHooks):
         if self._targets.pairs:
             targets, sources = zip(*self._targets.pairs, strict=True)
             set_values(targets, get_values(sources))
+        self.constants.refresh(self)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         set_values(self.weights, weights)
+        self.constants.refresh(self)
         self.acting.refresh()
 
     def reset_connectors(self, env_id: int) -> None:

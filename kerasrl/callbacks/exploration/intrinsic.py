@@ -42,5 +42,8 @@ class IntrinsicReward(WrappingExploration):
 
     def set_state(self, state: dict[str, Any]) -> None:
         set_values(self.variables, state["variables"], f"{type(self).__name__} weights")
+        for argument in self.get_config().values():
+            if isinstance(argument, keras.Layer):
+                self.policy.constants.refresh(argument)
         super().set_state(state)
         self.latest = dict(state["statistics"])

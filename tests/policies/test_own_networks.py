@@ -1,0 +1,64 @@
+"""Users' networks with parts that a plain copy of config and weights would get wrong."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import kerasrl
+from kerasrl import DQN, PPO, TD3
+from tests.helpers import Scripted, built, fit, numpy, same_weights
+
+X = np.array([[9, 5], [3, 1]], np.float32)
+
+
+def adapted(mean=5.0):
+    """It maps x to (x − mean) / 2."""
+    (layer := layers.Normalization()).adapt(np.array([[mean - 2] * 2, [mean + 2] * 2], np.float32))
+    return keras.Sequential([keras.Input((2,)), layer, layers.Dense(2, kernel_initializer="identity")])
+
+
+@pytest.mark.every_backend
+def test_an_adapted_normalization_reaches_the_target_and_survives_loading():
+    (original := built(DQN, model=adapted())).save("a.keras")
+    for agent in (original, kerasrl.load("a.keras"), keras.saving.load_model("a.keras")):
+        for network in (agent.policy.model, agent.policy.target_model):
+            np.testing.assert_allclose(numpy(network(X)), [[2, 0], [-1, -2]], atol=1e-6)
+
+
+@pytest.mark.compiled_backends
+def test_compiled_functions_follow_loaded_statistics():
+    def q_values():
+        return agent.policy.compute_actions(X, explore=False)[2]["action_dist_inputs"]
+
+    built(DQN, model=adapted()).save_weights("a.weights.h5")
+    fit(agent := built(DQN, model=adapted(mean=1.0), learning_rate=0.0), Scripted(), 32)
+    np.testing.assert_allclose(q_values(), [[4, 2], [1, 0]], atol=1e-6)
+    agent.load_weights("a.weights.h5")
+    np.testing.assert_allclose(q_values(), [[2, 0], [-1, -2]], atol=1e-6)
+
+
+def test_an_explorations_adapted_encoder_survives_loading():
+    built(PPO, exploration=kerasrl.callbacks.RE3(encoder=adapted())).save("a.keras")
+    np.testing.assert_allclose(numpy(kerasrl.load("a.keras").exploration.encoder(X)), [[2, 0], [-1, -2]], atol=1e-6)
+
+
+def test_further_critics_keep_frozen_layers_and_draw_the_others_anew():
+    inputs, base = [keras.Input((2,)), keras.Input((1,))], adapted()
+    base.set_weights([*base.get_weights()[:-1], np.array([7, 7])])
+    base.trainable = False
+    critic = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()([base(inputs[0]), inputs[1]])))
+    second = built(TD3, critic=critic).policy.critics[1].get_layer(critic.name)
+    np.testing.assert_allclose(numpy(second.get_layer(base.name)(X)), [[9, 7], [6, 5]], atol=1e-6)
+    assert not same_weights(second.layers[-1], critic.layers[-1])
+
+
+def doubled(x):
+    return 2 * x
+
+
+@pytest.mark.filterwarnings("ignore:The object being serialized includes a `lambda`")
+@pytest.mark.parametrize("activation", [doubled, lambda x: 2 * x], ids=["function", "lambda"])
+def test_an_unregistered_activation_reaches_the_target(activation):
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2, activation, kernel_initializer="identity")])
+    np.testing.assert_allclose(numpy(built(DQN, model=model).policy.target_model(X)), 2 * X)
