@@ -134,7 +134,6 @@ class AgentBase(_Declaring):
         self.chosen = Chosen(type(self), settings)
         self.check_settings(self.chosen)
         self.policy: Any = None
-        self.optimizer: Any = None
         self.env: Any = None
         self.log_dir: Path | None = None
         self.run_name: str | None = None
@@ -214,7 +213,7 @@ class AgentBase(_Declaring):
         self.evaluation_seed = 2**30 + int(rng.integers(2**29))  # Training's seeds are lower.
         if values["exploration"] is not None:
             values["exploration"].attach(policy)
-        self.chosen.values, self.policy, self.optimizer = values, policy, policy.optimizer
+        self.chosen.values, self.policy = values, policy
         if values["exploration"] is None:
             self._adopt(self.default_exploration())
         self.session = ActingSession(policy)
@@ -246,6 +245,11 @@ class AgentBase(_Declaring):
                 "The agent has no networks yet. Call fit first, or create it with observation_space and action_space."
             )
 
+    @property
+    def optimizer(self) -> Any:
+        """The policy's, where Keras's callbacks look for it."""
+        return None if self.policy is None else self.policy.optimizer
+
     def compile(self, optimizer: Any = None, run_eagerly: bool = False, jit_compile: bool | str = "auto") -> None:
         """Optional. On a trained agent it starts the optimizers afresh.
 
@@ -259,7 +263,6 @@ class AgentBase(_Declaring):
         arguments = {"optimizer": optimizer, "run_eagerly": run_eagerly, "jit_compile": jit_compile}
         if self.policy is not None:
             self.policy.compile(**arguments)
-            self.optimizer = self.policy.optimizer
         self.compile_arguments.values = arguments
 
     # Settings

@@ -65,6 +65,7 @@ class TrainingRun:
     def _epoch(self) -> dict[str, Any]:
         clock, trainer, epoch = self.policy.clock, self.trainer, self.trainer.counters["epochs"]
         self.hooks.call("on_epoch_begin", epoch, {})
+        self.policy.follow_freezing()
         self.policy.acting.refresh()
         self.phase, self.learning_seconds = 0, 0.0
         self.totals.clear()

@@ -19,7 +19,7 @@ def value_and_grad(
     with torch.enable_grad():
         loss, aux = function()
     sources = [variable.value for variable in variables]
-    if not loss.requires_grad:
+    if not (loss.requires_grad and sources):
         return loss, aux, [torch.zeros_like(source) for source in sources]
     return loss.detach(), aux, list(torch.autograd.grad(loss, sources, materialize_grads=True))
 

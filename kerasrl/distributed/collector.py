@@ -12,11 +12,12 @@ import keras
 from kerasrl.callbacks import Exploration, ParameterNoise
 from kerasrl.callbacks.hooks import Hooks
 from kerasrl.distributed.worker import Worker
-from kerasrl.policies import Policy, networks
+from kerasrl.policies import Policy
 from kerasrl.rollout import Envs, Rollout
 from kerasrl.rollout.sources import is_instance
 from kerasrl.utils import checks
 from kerasrl.utils.interrupts import uninterrupted
+from kerasrl.utils.models import all_layers
 from kerasrl.utils.variables import get_values
 
 logger = logging.getLogger("kerasrl")
@@ -104,7 +105,7 @@ class _Fleet:
 
     def _launch(self, slot: _Slot) -> Any:
         policy, count = self.policy, self.options.envs_per_worker
-        own = [*networks.all_layers(policy), *policy.exploration.parts()]
+        own = [*all_layers(policy), *policy.exploration.parts()]
         classes = {**keras.saving.get_custom_objects(), **{type(each).__name__: type(each) for each in own}}
         hooks = [name for name in FORWARDED_HOOKS if self.hooks.named(name)]
         slot.actor = self.ray.remote(Worker).remote(self.env, count, policy.get_state(), classes, hooks)

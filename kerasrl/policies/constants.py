@@ -7,8 +7,8 @@ import weakref
 
 import keras
 
-from kerasrl.policies.networks import all_layers
 from kerasrl.utils.compiled import Compiled
+from kerasrl.utils.models import all_layers
 
 
 class Constants:

@@ -6,15 +6,15 @@ from typing import Any
 import keras
 from keras import layers
 
-from kerasrl.policies.networks import all_layers, building
 from kerasrl.saving.sizes import only_measuring
+from kerasrl.utils.models import all_layers, is_graph, rebuild
 
 
 def clone(network: keras.Model, same_weights: bool = False) -> keras.Model:
     """The same architecture, with new random weights in the layers that learn. Nothing need be registered."""
 
     def clone_layer(layer: keras.Layer) -> keras.Layer:
-        if isinstance(layer, keras.Sequential | keras.Function):
+        if is_graph(layer):
             return rebuild(layer, clone_function=clone_once)
         if isinstance(layer, layers.Lambda):  # It has no weights, and Keras refuses to rebuild its function.
             return layer
@@ -37,16 +37,6 @@ def clone(network: keras.Model, same_weights: bool = False) -> keras.Model:
         if (same_weights or id(original) in frozen) and not only_measuring.get():
             weight.assign(original.numpy())
     return copy
-
-
-def rebuild(model: keras.Model, **functions: Any) -> keras.Model:
-    """`keras.models.clone_model`, without its `compile`, which fails on a pre-trained model's unregistered loss."""
-    compiled, model.compiled = model.compiled, False
-    try:
-        with building(None):
-            return keras.models.clone_model(model, **functions)
-    finally:
-        model.compiled = compiled
 
 
 def _without_seeds(config: Any) -> Any:

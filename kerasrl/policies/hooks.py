@@ -30,6 +30,7 @@ from kerasrl.spaces import ActionCodec, ObservationCodec
 from kerasrl.utils import nest
 from kerasrl.utils.compiled import Compiled
 from kerasrl.utils.gradients import Pairs
+from kerasrl.utils.models import all_layers, building
 from kerasrl.utils.nest import Batch, Nest, Tensor
 
 
@@ -76,7 +77,7 @@ class PolicyHooks(saving.SavableModel):
         self._targets: Any = types.SimpleNamespace(pairs=[])
         self.constants = Constants()
         self._loaded: Any = types.SimpleNamespace(batches={})
-        with networks.building(self.config["seed"]):
+        with building(self.config["seed"]):
             self._build_parts()
         stop_if_measuring(self)
         self.built = True
@@ -155,7 +156,7 @@ class PolicyHooks(saving.SavableModel):
 
     def compile(self, optimizer: Any = None, run_eagerly: bool = False, jit_compile: bool | str = "auto") -> None:
         """Starts new optimizers, and chooses how hooks run. "auto" is XLA if every layer allows it."""
-        allowed = self.devices.copies == 1 and all(layer.supports_jit for layer in networks.all_layers(self))
+        allowed = self.devices.copies == 1 and all(layer.supports_jit for layer in all_layers(self))
         xla = not run_eagerly and (allowed if jit_compile == "auto" else bool(jit_compile))
         updates = self.num_grad_updates if self.compiled else 0
         super().compile(optimizer=None, run_eagerly=run_eagerly, jit_compile=xla)
@@ -170,6 +171,11 @@ class PolicyHooks(saving.SavableModel):
         self.learner.updates.assign(updates)
         self.learner.set_coefficients(self.global_timestep, constants_too=True)
         self.acting.refresh()
+
+    def follow_freezing(self) -> None:
+        """Compiles again if layers have been frozen or thawed, as the optimizers are for the weights that learn."""
+        if self.learner.trainable != [weight.trainable for weight in self.weights]:
+            self.compile(**vars(self.given))
 
     def compiled_function(self, function: Callable[..., Nest], variables: Any = None, writes: Any = ()) -> Compiled:
         """`function` of a batch of tensors as a function of NumPy arrays, compiled as the hooks are."""

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import activations, layers
 
-from kerasrl.policies.copies import rebuild
 from kerasrl.policies.dense import Dense
 from kerasrl.policies.layers import (
     Affine,
@@ -21,6 +20,7 @@ from kerasrl.policies.layers import (
 )
 from kerasrl.policies.memory import Memory
 from kerasrl.policies.normalizers import ObservationNormalizer
+from kerasrl.utils.models import is_graph, rebuild
 from kerasrl.utils.nest import Nest
 from kerasrl.utils.variables import total_size
 
@@ -113,7 +113,7 @@ def _chain(layer: keras.Layer) -> list[keras.Layer] | None:
     """The known layers that `layer` applies one after another, or None if it does anything else."""
     if type(layer) in _FORMS:
         return [layer] if layer.dtype_policy.name == "float32" and _FORMS[type(layer)][0](layer) else None
-    if type(layer).__module__.split(".")[0] != "keras" or not isinstance(layer, keras.Sequential | keras.Function):
+    if type(layer).__module__.split(".")[0] != "keras" or not is_graph(layer):
         return None
     steps = layer.operations if isinstance(layer, keras.Function) else layer.layers
     parts = [_chain(step) for step in steps if not isinstance(step, layers.InputLayer)]

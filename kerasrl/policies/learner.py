@@ -11,12 +11,13 @@ import numpy as np
 from keras import ops
 
 from kerasrl import backend
-from kerasrl.policies import batches, networks
+from kerasrl.policies import batches
 from kerasrl.policies.optimizers import OptimizerGroup, optimizers_by_role
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.utils import checks, nest
 from kerasrl.utils.compiled import Packing
 from kerasrl.utils.gradients import Pairs, apply_grad_clipping
+from kerasrl.utils.models import all_layers
 from kerasrl.utils.nest import Batch, Tensor
 from kerasrl.utils.training import combine_results
 from kerasrl.utils.variables import preserved
@@ -52,6 +53,7 @@ class Learner:
     def __init__(self, policy: Any, optimizer: Any) -> None:
         self.policy = policy
         self.objectives: list[Objective] = list(policy.make_objectives())
+        self.trainable = [weight.trainable for weight in policy.weights]
         self.main = self.objectives[0]
         roles = [objective.role for objective in self.objectives]
         if len(set(roles)) < len(roles) or self.main.every != 1:
@@ -84,7 +86,7 @@ class Learner:
         compiled = functools.partial(policy.compiled_function, variables=self.state, writes=self.state)
         self.phase, self.gradients, self.apply = map(compiled, (self._phase, self._gradients, self._apply))
         # On the CPU, XLA's convolutions are up to 17 times slower inside a loop or a branch.
-        convolves = any("Conv" in type(layer).__name__ for layer in networks.all_layers(policy))
+        convolves = any("Conv" in type(layer).__name__ for layer in all_layers(policy))
         slow_in_loops = convolves and backend.compiles_for_cpu()
         self.loops = backend.loop is not None and not (policy.run_eagerly or policy.devices.copies > 1 or slow_in_loops)
         # A phase of one update knows what is due, so it needs no branch, and writes fewer variables.

@@ -1,9 +1,6 @@
 """Default networks for any observation space."""
 
-import contextlib
-import random
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -16,21 +13,6 @@ from kerasrl.policies.layers import Features, Pixels, SpectralDense
 from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Nest, Tensor
-
-
-@contextlib.contextmanager
-def building(seed: int | None) -> Iterator[None]:
-    """Makes the layers created inside repeatable, and leaves Python's generator as it was.
-
-    Keras takes the seeds of initialisers and dropout from `random`, and offers no local source.
-    """
-    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
-        # Inputs cannot be named after a Dict's keys, which may hold a slash or be a layer's name.
-        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        if seed is not None:
-            stack.callback(random.setstate, random.getstate())
-            random.seed(seed)
-        yield
 
 
 def symbolic(array: Any) -> keras.KerasTensor:
@@ -127,10 +109,3 @@ def call_user_network(network: keras.Model, inputs: Nest, name: str, shapes: Seq
         wanted = (None, *shapes[0]) if shapes else "one tensor"
         raise ValueError(f"Your {name} returns {shape or outputs}, but it must return {wanted}.")
     return outputs if outputs.dtype == "float32" else layers.Identity(dtype="float32")(outputs)
-
-
-def all_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """`layer`, and every layer inside it."""
-    children = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
-    unique = {id(child): child for child in children if isinstance(child, keras.Layer)}
-    return [layer, *(inner for child in unique.values() for inner in all_layers(child))]

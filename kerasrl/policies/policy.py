@@ -267,7 +267,9 @@ class Policy(PolicyHooks):
 
     def training_state(self) -> dict[str, Any]:
         """Everything that training changes: weights, optimizers, counters, random streams and exploration."""
+        self.follow_freezing()
         return self.file_state()["policy"] | {
+            "trainable": list(self.learner.trainable),
             "seeds": get_values(self.seed_variables),
             "optimizers": get_values(self.learner.saved_variables),
             "timestep": self.global_timestep,
@@ -296,6 +298,9 @@ class Policy(PolicyHooks):
         self.set_weights(state["weights"])
         self.restore_connectors(state)
         if "optimizers" in state:
+            for weight, trainable in zip(self.weights, state.get("trainable", ()), strict=False):
+                weight.trainable = trainable
+            self.follow_freezing()
             set_values(self.seed_variables, state["seeds"], "random streams")
             set_values(self.learner.saved_variables, state["optimizers"], "optimizer slots")
             self.clock.timestep, self.rng.bit_generator.state = state["timestep"], state["rng"]

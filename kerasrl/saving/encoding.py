@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from kerasrl import spaces
+from kerasrl.saving.sharing import number_parts, rejoin
 from kerasrl.utils.configurable import Configurable
 
 TAG = "kerasrl"
@@ -26,6 +27,7 @@ def _inlined_array(entry: dict[str, Any]) -> np.ndarray:
 
 def encode(value: Any, store_array: Callable[[Any], Any] = _inline_array) -> Any:
     """`value` in JSON's types. `store_array` returns what stands for an array."""
+    layer_numbers: dict[int, int] = {}
 
     def walk(value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -51,8 +53,11 @@ def encode(value: Any, store_array: Callable[[Any], Any] = _inline_array) -> Any
         if isinstance(value, Configurable):
             name = keras.saving.get_registered_name(type(value))
             return {TAG: "object", "value": [name, walk(value.get_config())]}
+        if isinstance(value, keras.Layer):
+            config = _uncompiled(keras.saving.serialize_keras_object(value))
+            return {TAG: "network", "value": [config, number_parts(value, layer_numbers)]}
         if hasattr(value, "get_config") or hasattr(value, "__name__"):
-            return {TAG: "keras", "value": _uncompiled(keras.saving.serialize_keras_object(value))}
+            return {TAG: "keras", "value": keras.saving.serialize_keras_object(value)}
         raise TypeError(f"{value!r} cannot be saved. Keep to numbers, strings, arrays, lists, dicts and Keras objects.")
 
     return walk(value)
@@ -67,7 +72,11 @@ def _uncompiled(config: Any) -> Any:
 
 def decode(value: Any, load_array: Callable[[Any], Any] = _inlined_array, safe_mode: bool = True) -> Any:
     """The inverse of `encode`. `safe_mode` refuses Python lambdas."""
-    walk = functools.partial(decode, load_array=load_array, safe_mode=safe_mode)
+    return _decode(value, load_array, safe_mode, {})
+
+
+def _decode(value: Any, load_array: Callable[[Any], Any], safe_mode: bool, layers: dict[int, keras.Layer]) -> Any:
+    walk = functools.partial(_decode, load_array=load_array, safe_mode=safe_mode, layers=layers)
     if isinstance(value, list):
         return [walk(item) for item in value]
     if not isinstance(value, dict):
@@ -88,6 +97,8 @@ def decode(value: Any, load_array: Callable[[Any], Any] = _inlined_array, safe_m
             return load_array(content)
         case "object":
             return find_class(content[0], Configurable).from_config(walk(content[1]))
+        case "network":
+            return rejoin(walk({TAG: "keras", "value": content[0]}), content[1], layers)
         case "keras":
             _require_registered(content)
             # Keras empties the config that it is given.

@@ -9,8 +9,9 @@ from keras import layers, ops
 import kerasrl
 from kerasrl import DQN, PPO, SAC, TD3
 from kerasrl.agents import PPOPolicy
-from kerasrl.policies import Categorical, Connector, ViewRequirement, batches, networks
+from kerasrl.policies import Categorical, Connector, ViewRequirement, batches
 from kerasrl.policies.layers import Pixels
+from kerasrl.utils.models import all_layers
 from tests.helpers import (
     LINE,
     TWO,
@@ -187,7 +188,7 @@ def test_a_network_that_does_not_fit_names_both_shapes():
 @pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (1, np.uint8), (255, np.float32)])
 def test_the_brightest_pixel_reaches_every_network_as_one(high, dtype):
     policy = built(TD3, spaces.Box(0, high, (3, 7, 7), dtype), normalize_obs=True).policy
-    scalers = [layer for layer in networks.all_layers(policy) if isinstance(layer, Pixels)]
+    scalers = [layer for layer in all_layers(policy) if isinstance(layer, Pixels)]
     assert len(scalers) == 6
     for scaler in scalers:
         np.testing.assert_allclose(

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from kerasrl.policies import networks
 from kerasrl.policies.initializers import FanInUniform, FanMeanUniform, RandomOrthogonal
+from kerasrl.utils.models import building
 from tests.helpers import numpy
 
 
 def draw(make, shape, seed=0):
-    with networks.building(seed):
+    with building(seed):
         return numpy(make()(shape))
 
 

@@ -7,7 +7,7 @@ from keras import layers
 
 import kerasrl
 from kerasrl import DQN, PPO, TD3
-from tests.helpers import Scripted, built, fit, numpy, same_weights
+from tests.helpers import LINE, Scripted, built, fit, numpy, same_weights
 
 X = np.array([[9, 5], [3, 1]], np.float32)
 
@@ -62,3 +62,43 @@ def doubled(x):
 def test_an_unregistered_activation_reaches_the_target(activation):
     model = keras.Sequential([keras.Input((2,)), layers.Dense(2, activation, kernel_initializer="identity")])
     np.testing.assert_allclose(numpy(built(DQN, model=model).policy.target_model(X)), 2 * X)
+
+
+def resumes_exactly(agent, env):
+    agent.save("a.keras")
+    loaded = kerasrl.load("a.keras")
+    for each in (agent, loaded):
+        fit(each, env, 32)
+    return same_weights(agent, loaded)
+
+
+@pytest.mark.parametrize("trunk", [lambda: layers.Dense(2), adapted], ids=["layer", "model"])
+def test_a_trunk_that_actor_and_critic_share_is_one_after_loading(trunk):
+    shared, obs, action = trunk(), keras.Input((2,)), keras.Input((1,))
+    actor = keras.Sequential([keras.Input((2,)), shared, layers.Dense(1, "tanh")])
+    critic = keras.Model([obs, action], layers.Dense(1)(layers.Concatenate()([shared(obs), action])))
+    assert resumes_exactly(built(TD3, actor=actor, critic=critic), Scripted(action_space=LINE))
+    keras.saving.save_model(kerasrl.load("a.keras"), "stock.keras")
+    loaded = keras.saving.load_model("stock.keras")
+    assert loaded.actor.weights[0] is loaded.critic.weights[0]
+
+
+@pytest.mark.parametrize("part", ["encoder", "critic"])
+def test_freezing_and_thawing_take_effect_and_are_saved(part):
+    fit(agent := built(PPO, encoder=adapted()), Scripted(), 32)
+    network = getattr(agent.policy, part)
+    for network.trainable in (False, True):
+        before = network.get_weights()
+        assert resumes_exactly(agent, Scripted())
+        assert same_weights(network, before) != network.trainable
+
+
+def test_a_callback_can_freeze_the_whole_actor():
+    def freeze(epoch, logs):
+        agent.policy.actor.trainable = False
+
+    agent = built(TD3)
+    actor, critic = agent.policy.actor.get_weights(), agent.policy.critics[0].get_weights()
+    fit(agent, Scripted(action_space=LINE), 32, callbacks=keras.callbacks.LambdaCallback(on_epoch_begin=freeze))
+    assert same_weights(agent.policy.actor, actor)
+    assert not same_weights(agent.policy.critics[0], critic)

@@ -16,6 +16,7 @@ from kerasrl.schedules import Rate, or_schedule, value_at
 from kerasrl.utils import checks, nest
 from kerasrl.utils.configurable import register
 from kerasrl.utils.maths import one_hot
+from kerasrl.utils.models import building
 from kerasrl.utils.nest import Batch, Tensor
 
 
@@ -81,7 +82,7 @@ class Curiosity(IntrinsicReward):
             x, config = keras.Input((inputs,)), {"norm_layer_type": "none", "activation": activation}
             return keras.Model(x, networks.mlp(x, hidden_units, outputs, config, initializer=FanMeanUniform))
 
-        with networks.building(int(self.rng.integers(2**31))):
+        with building(int(self.rng.integers(2**31))):
             self.encoder = self.make_encoder(self.feature_net, self.feature_dim)
             size = self.encoder.output.shape[-1]
             self.forward_net = head(size + action_size, self.forward_net_hiddens, self.forward_net_activation, size)

@@ -9,9 +9,9 @@ import numpy as np
 from kerasrl.callbacks.exploration.base import Exploration
 from kerasrl.callbacks.exploration.wrapping import WrappingExploration
 from kerasrl.policies import ActionDistribution, Categorical
-from kerasrl.policies.networks import all_layers
 from kerasrl.utils import checks, nest
 from kerasrl.utils.configurable import register
+from kerasrl.utils.models import all_layers
 from kerasrl.utils.nest import Batch
 
 ADAPTATION = 1.01

@@ -7,11 +7,11 @@ import numpy as np
 
 from kerasrl.callbacks.exploration.base import Exploration
 from kerasrl.callbacks.exploration.intrinsic import IntrinsicReward
-from kerasrl.policies import networks
 from kerasrl.policies.normalizers import merge_moments
 from kerasrl.schedules import Rate, or_schedule, value_at
 from kerasrl.utils import checks
 from kerasrl.utils.configurable import register
+from kerasrl.utils.models import building
 from kerasrl.utils.nest import Batch
 
 BLOCK_ROWS = 512
@@ -69,7 +69,7 @@ class RE3(IntrinsicReward):
 
     def build(self) -> None:
         super().build()
-        with networks.building(int(self.rng.integers(2**31))):
+        with building(int(self.rng.integers(2**31))):
             network = self.make_encoder(self.encoder, self.embeds_dim)
         self.variables = list(network.variables)
         self.embed = self.policy.compiled_function(
