@@ -23,6 +23,7 @@ gc.set_threshold(100_000)
 # On a GPU, tests share the memory with their child processes, and their hand-worked values need all of float32.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+SHARES = ("tensorflow", "jax")
 
 
 def pytest_addoption(parser):
@@ -37,7 +38,7 @@ def pytest_collection_modifyitems(config, items):
         backend, marks = keras.backend.backend(), {mark.name for mark in item.iter_markers()}
         if "every_backend" in marks or ("compiled_backends" in marks and backend != "torch"):
             return True
-        return backend == ("tensorflow", "jax")[zlib.crc32(item.nodeid.encode()) % 2]
+        return backend == ("tensorflow" if "on_tensorflow" in marks else SHARES[zlib.crc32(item.nodeid.encode()) % 2])
 
     if config.getoption("--share"):
         items[:] = filter(is_ours, items)

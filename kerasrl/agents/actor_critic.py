@@ -6,7 +6,8 @@ from typing import Any
 import keras
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network, has_images
+from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network
+from kerasrl.agents.defaults import has_images
 from kerasrl.agents.settings import Chosen, setting
 from kerasrl.schedules import Rate
 from kerasrl.spaces import ObservationCodec

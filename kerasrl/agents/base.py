@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from kerasrl import saving
+from kerasrl.agents.defaults import default_replay
 from kerasrl.agents.off_policy import OffPolicyTrainer
 from kerasrl.agents.on_policy import OnPolicyTrainer
 from kerasrl.agents.session import ActingSession
@@ -22,7 +23,6 @@ from kerasrl.policies import Policy
 from kerasrl.replay import ReplayBuffer
 from kerasrl.rollout.sources import require_spaces
 from kerasrl.schedules import Rate, Schedule, or_schedule
-from kerasrl.spaces import ObservationCodec, image_layout
 from kerasrl.utils import checks
 from kerasrl.utils.checks import Check, flag, fraction, instance_of, non_negative, one_of, positive, whole, widths
 
@@ -38,25 +38,6 @@ an_activation = Check(
 a_policy_class = Check(
     "a subclass of kerasrl.Policy", lambda value: isinstance(value, type) and issubclass(value, Policy)
 )
-
-
-def has_images(space: gym.Space) -> bool:
-    return any(image_layout(leaf.space) for leaf in ObservationCodec(space).leaves)
-
-
-def has_measurements(space: gym.Space) -> bool:
-    return any(leaf.dtype.kind == "f" for leaf in ObservationCodec(space).leaves)
-
-
-def has_many_states(space: gym.Space) -> bool:
-    """Whether some Discrete leaf has so many values that a rollout meets each only a few times."""
-    return any(getattr(leaf.space, "n", 0) > 100 for leaf in ObservationCodec(space).leaves if not leaf.shape)
-
-
-def default_replay(space: gym.Space) -> ReplayBuffer:
-    """A million transitions; 100,000 of images; and fewer where they would take over about 2 GB."""
-    row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in ObservationCodec(space).leaves)
-    return ReplayBuffer(min(100_000, 3 * 10**9 // row_bytes) if has_images(space) else min(10**6, 10**9 // row_bytes))
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting,))

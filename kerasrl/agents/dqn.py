@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network, has_images
+from kerasrl.agents.base import ON_POLICY_SETTINGS, a_network
+from kerasrl.agents.defaults import has_images
 from kerasrl.agents.settings import Chosen, setting
 from kerasrl.policies import Categorical, Policy, networks
 from kerasrl.policies.distributions import pick

@@ -62,20 +62,20 @@ class OffPolicyTrainer(Trainer):
         self.latest_batch = batch = self.policy.scale_rewards(batch)
         if self.updates_to_go or (updates == 1 and self._may_wait()):
             return self._learn_in_group(batch)
-        results = self.policy.learner.learn(batch, updates)
+        results = self.policy.phases.learn(batch, updates)
         self.replay.update_priorities(slots, results.get("td_error"))
         return scalars(results)
 
     def _may_wait(self) -> bool:
         """Whether nothing would see that an update came late, and nothing that it reads would have moved."""
         policy = self.policy
-        if self.watched or policy.learner.group_size == 1 or overrides(self.replay, ReplayBuffer, "update_priorities"):
+        if self.watched or policy.phases.group_size == 1 or overrides(self.replay, ReplayBuffer, "update_priorities"):
             return False
         return not any(isinstance(value, Schedule) for value in policy.config.values())
 
     def _learn_in_group(self, batch: Batch) -> dict[str, Any]:
         """Updates that leave the actor alone wait for the next one that does not, and share its compiled call."""
-        size = self.policy.learner.group_size
+        size = self.policy.phases.group_size
         self.updates_to_go = self.updates_to_go or size - self.policy.num_grad_updates % size
         self.waiting.append(batch)
         if len(self.waiting) < self.updates_to_go:
@@ -86,7 +86,7 @@ class OffPolicyTrainer(Trainer):
 
     def catch_up(self) -> dict[str, Any]:
         waiting, self.waiting, self.updates_to_go = self.waiting, [], 0
-        return scalars(self.policy.learner.learn(nest.concatenate(waiting), len(waiting))) if waiting else {}
+        return scalars(self.policy.phases.learn(nest.concatenate(waiting), len(waiting))) if waiting else {}
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
         updates = self.phases_per_call * self.config["updates_per_rollout"]
@@ -94,4 +94,4 @@ class OffPolicyTrainer(Trainer):
         if len(self.replay):
             rows = self.replay.gather(self.replay.latest_slots(size), gamma)
         batch = batches.with_discounts(self.policy.scale_rewards(nest.pad_rows(rows, size)), gamma)
-        return scalars(self.policy.learner.rehearse(batch, updates))
+        return scalars(self.policy.phases.rehearse(batch, updates))

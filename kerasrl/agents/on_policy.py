@@ -25,7 +25,7 @@ class OnPolicyTrainer(Trainer):
         for hook in self.hooks.learn_on_batch:
             hook(rows)
         self._update_reward_scale(rows)
-        results = self._passes(rows, last, phases, self.rng, self.policy.learner.learn)
+        results = self._passes(rows, last, phases, self.rng, self.policy.phases.learn)
         # The normaliser moves last, so that learning sees observations as acting saw them.
         if self.policy.normalizer is not None:
             self.update_observation_statistics(rows)
@@ -33,7 +33,7 @@ class OnPolicyTrainer(Trainer):
         return results
 
     def _rehearse(self, rows: Batch, last: np.ndarray) -> dict[str, Any]:
-        rehearse = self.policy.learner.rehearse
+        rehearse = self.policy.phases.rehearse
         return self._passes(rows, last, self.phases_per_call, np.random.default_rng(0), rehearse)
 
     def _values(self, batch: Batch, apart: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

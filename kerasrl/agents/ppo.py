@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from kerasrl.agents.agent import Agent
-from kerasrl.agents.base import REPLAY_SETTINGS, has_images, has_many_states, has_measurements
+from kerasrl.agents.base import REPLAY_SETTINGS
+from kerasrl.agents.defaults import has_images, has_many_states, has_measurements
 from kerasrl.agents.settings import setting
 from kerasrl.policies import Policy, networks
 from kerasrl.policies.initializers import RandomOrthogonal

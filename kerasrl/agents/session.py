@@ -27,8 +27,7 @@ class ActingSession:
     def act(self, observation: Any, mask: Any, explore: bool, reward: float) -> Any:
         policy, exploration = self.policy, self.policy.exploration if explore else None
         if self.pipelines is None:
-            self.pipelines = policy.connectors.fork()
-            self.pipelines.reset(0)
+            self.pipelines = policy.connectors.at_episode_start(1)
         rewards = None if self.actions is None else np.array([reward])
         context = StepContext(_ONE_ENV, None, self.actions, rewards, self.state, None, None if mask is None else [mask])
         inputs = self.pipelines.observe([observation], context)
@@ -44,7 +43,5 @@ class ActingSession:
         starts = range(0, nest.count_rows(inputs) or 1, PREDICT_ROWS)
         blocks = (nest.take(inputs, slice(start, start + PREDICT_ROWS)) for start in starts)
         actions = np.concatenate([self.policy.acting.act(block, live=True)[0] for block in blocks])
-        pipelines = self.policy.connectors.fork()
-        for row in range(len(actions) if pipelines.stateful else 0):
-            pipelines.reset(row)
+        pipelines = self.policy.connectors.at_episode_start(len(actions))
         return pipelines.to_env(actions, StepContext(np.arange(len(actions))))

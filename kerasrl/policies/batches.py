@@ -29,10 +29,7 @@ class Sampler:
 
 def _at_episode_start(policy: Any, obs: Any, infos: Any = None, mask: Any = None) -> Batch:
     rows = nest.count_rows(obs := policy.observation_codec.convert(obs))
-    pipelines = policy.connectors.fork()
-    for row in range(rows if pipelines.stateful else 0):
-        pipelines.reset(row)
-    return pipelines.observe(obs, StepContext(np.arange(rows), infos, mask=mask))
+    return policy.connectors.at_episode_start(rows).observe(obs, StepContext(np.arange(rows), infos, mask=mask))
 
 
 def inputs_for(
@@ -135,7 +132,7 @@ def complete(policy: Any, data: Any) -> Batch:
 
 def from_transitions(policy: Any, transitions: Batch) -> Batch:
     """Recorded transitions with observations through the pipeline, and actions in the policy's units."""
-    if policy.connectors.fork() is not policy.connectors or policy.is_recurrent():
+    if policy.connectors.stateful or policy.is_recurrent():
         raise ValueError("A policy with views, memory or its own connectors needs batches from postprocess_trajectory.")
     batch = {name: column for name, column in transitions.items() if name != "infos"}
     for name in batch.keys() & {"obs", "next_obs"}:

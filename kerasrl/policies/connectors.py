@@ -180,6 +180,13 @@ class Pipelines:
         """Pipelines whose use leaves these unchanged."""
         return Pipelines(*copy.deepcopy(list(self.stages.values()))) if self.stateful else self
 
+    def at_episode_start(self, rows: int) -> Pipelines:
+        """A fork that takes the envs 0 to `rows - 1` to be starting their episodes."""
+        fork = self.fork()
+        for row in range(rows if self.stateful else 0):
+            fork.reset(row)
+        return fork
+
     def get_state(self) -> dict[str, list[dict[str, Any]]]:
         return {name: [copy.deepcopy(stage.get_state()) for stage in stages] for name, stages in self.stages.items()}
 

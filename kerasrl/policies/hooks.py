@@ -24,6 +24,7 @@ from kerasrl.policies.layers import AppendLogStd
 from kerasrl.policies.learner import Learner, Objective
 from kerasrl.policies.normalizers import ObservationNormalizer, RewardNormalizer
 from kerasrl.policies.optimizers import FlatAdam
+from kerasrl.policies.phases import Phases
 from kerasrl.policies.views import ViewRequirement, Views
 from kerasrl.saving.sizes import stop_if_measuring
 from kerasrl.spaces import ActionCodec, ObservationCodec
@@ -75,7 +76,7 @@ class PolicyHooks(saving.SavableModel):
         self.memory: Any = None
         self.model: Any = None
         self._targets: Any = types.SimpleNamespace(pairs=[])
-        self.constants = Constants()
+        self.layer_constants = Constants()
         self._loaded: Any = types.SimpleNamespace(batches={})
         with building(self.config["seed"]):
             self._build_parts()
@@ -162,7 +163,7 @@ class PolicyHooks(saving.SavableModel):
         super().compile(optimizer=None, run_eagerly=run_eagerly, jit_compile=xla)
         self.given = types.SimpleNamespace(optimizer=optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
         self.learner = Learner(self, self.make_optimizer() if optimizer is None else optimizer)
-        self.optimizer = self.learner.optimizer
+        self.phases, self.optimizer = Phases(self, self.learner), self.learner.optimizer
         self.acting = Actor(self, PolicyHooks)
         self._values = self.compiled_function(self.state_values)
         self._likelihoods = self.compiled_function(
@@ -187,7 +188,7 @@ class PolicyHooks(saving.SavableModel):
         if variables is None:
             variables = [*self.variables, *([self.learner.coefficients] if self.compiled else [])]
         compiled = Compiled(guarded, variables, writes, eager=self.run_eagerly, xla=self.jit_compile)
-        self.constants.functions.add(compiled)
+        self.layer_constants.functions.add(compiled)
         return compiled
 
     # Acting

@@ -12,6 +12,7 @@ from keras import ops
 from kerasrl import backend
 from kerasrl.utils.compiled import MAX_SHARED_SIZE
 from kerasrl.utils.configurable import register
+from kerasrl.utils.variables import total_size
 
 
 @dataclasses.dataclass
@@ -43,10 +44,10 @@ class FlatAdam(keras.optimizers.Adam):
         keras.Optimizer.build(self, variables)
         self.copies = backend.current_devices().copies  # Their gradients add up, as in Keras's own optimizers.
         self.trained = lambda: variables  # Keras would take a list for slots of this optimizer.
-        small = [variable for variable in variables if _size(variable) <= MAX_SHARED_SIZE]
+        small = [v for v in variables if total_size([v]) <= MAX_SHARED_SIZE]
         self.groups = []
-        for members in filter(None, [small, *([v] for v in variables if _size(v) > MAX_SHARED_SIZE)]):
-            shape = members[0].shape if len(members) == 1 else (sum(map(_size, members)),)
+        for members in filter(None, [small, *([v] for v in variables if total_size([v]) > MAX_SHARED_SIZE)]):
+            shape = members[0].shape if len(members) == 1 else (total_size(members),)
             self.groups.append(_Group(members, *(self.add_variable(shape, dtype="float32") for _ in range(2))))
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
@@ -61,7 +62,7 @@ class FlatAdam(keras.optimizers.Adam):
             self._update(group, [given.get(id(variable)) for variable in group.variables], rate)
 
     def _update(self, group: _Group, gradients: list[Any], rate: Any) -> None:
-        sizes, present = list(map(_size, group.variables)), [gradient is not None for gradient in gradients]
+        sizes, present = [math.prod(v.shape) for v in group.variables], [gradient is not None for gradient in gradients]
         parts = [
             ops.zeros(size) if g is None else ops.reshape(g, [-1]) for g, size in zip(gradients, sizes, strict=True)
         ]
@@ -79,10 +80,6 @@ class FlatAdam(keras.optimizers.Adam):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         return {name: config[name] for name in ("learning_rate", "beta_1", "beta_2", "epsilon", "name")}
-
-
-def _size(variable: keras.Variable) -> int:
-    return math.prod(variable.shape)
 
 
 def optimizers_by_role(

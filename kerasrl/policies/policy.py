@@ -130,7 +130,7 @@ class Policy(PolicyHooks):
 
     def learn_on_batch(self, batch: Batch) -> dict[str, Any]:
         """Makes one update. Returns its statistics, with `td_error` and the extra fetches."""
-        return self.learner.learn(batches.arrays(batch))
+        return self.phases.learn(batches.arrays(batch))
 
     def learn_on_batch_from_replay_buffer(self, replay: Any) -> dict[str, Any]:
         """Samples one batch and learns from it. An empty replay gives an empty dict."""
@@ -223,11 +223,11 @@ class Policy(PolicyHooks):
         if self._targets.pairs:
             targets, sources = zip(*self._targets.pairs, strict=True)
             set_values(targets, get_values(sources))
-        self.constants.refresh(self)
+        self.layer_constants.refresh(self)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         set_values(self.weights, weights)
-        self.constants.refresh(self)
+        self.layer_constants.refresh(self)
         self.acting.refresh()
 
     def reset_connectors(self, env_id: int) -> None:

@@ -12,6 +12,7 @@ from kerasrl.callbacks.hooks import Hooks
 from kerasrl.policies import Policy, StepContext
 from kerasrl.rollout.envs import Envs, Start, Step
 from kerasrl.rollout.rows import Rollout
+from kerasrl.rollout.values import column_of, finite_rewards
 from kerasrl.spaces import BadValue
 from kerasrl.utils import nest
 from kerasrl.utils.nest import Batch, Nest
@@ -117,7 +118,7 @@ class Collector:
         """Checks and stores a step, and returns the envs whose episodes it ended."""
         envs = step.envs
         try:
-            earned = _rewards(step.rewards)
+            earned = finite_rewards(step.rewards)
             rewards = np.array(earned, np.float32)
             endings = self._endings(step)
             terminated, truncated, ended = endings or (_all_false(len(envs)),) * 3
@@ -163,7 +164,8 @@ class Collector:
                 return None
         except TypeError:
             pass
-        terminated, truncated = _column(step.terminated, bool, "terminated"), _column(step.truncated, bool, "truncated")
+        terminated = column_of(step.terminated, bool, "terminated")
+        truncated = column_of(step.truncated, bool, "truncated")
         if at_limit:
             too_long = (np.take(self.lengths, step.envs) + 1 >= self.max_episode_steps) & ~terminated & ~truncated
             self.cut_short += int(too_long.sum())
@@ -236,29 +238,3 @@ def _all_false(rows: int) -> np.ndarray:
     flags = np.zeros(rows, bool)
     flags.flags.writeable = False
     return flags
-
-
-def _rewards(values: Any) -> list[float]:
-    """One finite number per env."""
-    try:
-        rewards = list(map(float, values))
-    except TypeError, ValueError:
-        rewards = _column(values, np.float64, "reward").tolist()
-    if not sum(map(abs, rewards)) < 1e38:
-        row = int(np.argmin(np.abs(rewards) < 1e37))
-        raise BadValue(f"reward is {values[row]}. Return a finite number.", row)
-    return rewards
-
-
-def _column(values: Any, dtype: type, name: str) -> np.ndarray:
-    """One value per env. An array that holds a single value counts as that value."""
-    try:
-        column: np.ndarray = np.array(values, dtype)
-        if column.ndim == 1:
-            return column
-    except TypeError, ValueError:
-        pass
-    for row, value in enumerate(values):
-        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
-            raise BadValue(f"{name} is {value!r}. Return a single number.", row)
-    return np.array([np.asarray(value).item() for value in values], dtype)

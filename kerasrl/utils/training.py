@@ -65,7 +65,7 @@ def multi_gpu_train_one_step(
     size = min(rows, checks.whole(0)("sgd_minibatch_size", sgd_minibatch_size) or rows)
     passes = range(checks.whole(1)("num_sgd_iter", num_sgd_iter))
     order = np.concatenate([minibatch_rows(policy.rng, rows, rows // size, size, length) for _ in passes])
-    return policy.learner.learn(convert_to_numpy(batch), len(order), order)
+    return policy.phases.learn(convert_to_numpy(batch), len(order), order)
 
 
 def combine_results(results: list[dict[str, Any]], extremes: bool = False) -> dict[str, Any]:

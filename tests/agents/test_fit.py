@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl import DQN, PPO, TD3, Agent
-from kerasrl.policies.learner import Learner
+from kerasrl.policies.phases import Phases
 from kerasrl.schedules import LinearSchedule
 from kerasrl.utils import nest
 from tests.helpers import (
@@ -100,10 +100,8 @@ def test_updates_wait_for_the_actors_only_where_nothing_can_tell(agent_class, se
     watcher = keras.callbacks.LambdaCallback(on_batch_end=lambda _, logs: seen.append(watched.policy.num_grad_updates))
     fit(watched, "Pendulum-v1", 40, callbacks=watcher)
     assert seen == list(range(1, 26))
-    learn = Learner.learn
-    monkeypatch.setattr(
-        Learner, "learn", lambda self, batch, n, *rest: counts.append(n) or learn(self, batch, n, *rest)
-    )
+    learn = Phases.learn
+    monkeypatch.setattr(Phases, "learn", lambda self, batch, n, *rest: counts.append(n) or learn(self, batch, n, *rest))
     fit(plain, "Pendulum-v1", 40, steps_per_epoch=11, verbose=1)
     assert max(counts) == most_at_once
     assert plain.policy.num_grad_updates == 25
@@ -126,7 +124,7 @@ def test_a_delayed_loss_is_averaged_over_the_updates_that_had_it():
     singles = [apart.policy.learn_on_batch(nest.take(batch, [row])) for row in range(7)]
     assert [row for row, logs in enumerate(singles) if "actor_loss" in logs] == [2, 5]
     expected = (singles[2]["actor_loss"] + singles[5]["actor_loss"]) / 2
-    assert together.policy.learner.learn(batch, 7)["actor_loss"] == pytest.approx(expected, rel=1e-3)
+    assert together.policy.phases.learn(batch, 7)["actor_loss"] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("agent_class", AGENTS)

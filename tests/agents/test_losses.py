@@ -84,7 +84,7 @@ def test_td3_delays_the_actor_and_all_targets(together):
             transitions(2, obs=np.eye(2), actions=[[0.5]] * 2, rewards=[1.0] * 2),
         )
         if together:
-            policy.learner.learn(batch, 2)
+            policy.phases.learn(batch, 2)
         else:
             policy.learn_on_batch(batch), policy.learn_on_batch(batch)
         assert [not same_weights(*pair) for pair in zip(before, networks, strict=True)] == expected
@@ -93,14 +93,14 @@ def test_td3_delays_the_actor_and_all_targets(together):
 def test_soft_updates():
     policy = built(TD3, learning_rate=0.0, tau=0.005).policy
     set_outputs([policy.critics[0], policy.target_critics[0]], [1, 0])
-    policy.learner.learn(transitions(200, actions=[[0.0]] * 200), 200)
+    policy.phases.learn(transitions(200, actions=[[0.0]] * 200), 200)
     assert policy.target_critics[0].get_weights()[-1] == pytest.approx(0.394230, abs=1e-5)
 
 
 def test_target_noise_differs_between_updates_and_calls():
     policy = built(TD3, learning_rate=0.0).policy
     batch = transitions(4, actions=[[0.0]] * 4, rewards=[1.0] * 4)
-    assert len({*policy.learner.learn(batch, 4)["td_error"], *policy.learner.learn(batch, 4)["td_error"]}) == 8
+    assert len({*policy.phases.learn(batch, 4)["td_error"], *policy.learner.learn(batch, 4)["td_error"]}) == 8
 
 
 def on_policy_loss(policy):

@@ -80,7 +80,7 @@ def test_on_a_gpu_convolutions_learn_in_one_call():
     from benchmarks.tasks import Catch
 
     assert np.isfinite(fit(agent := small(DQN), Catch)["loss"]).all()
-    assert agent.policy.learner.loops
+    assert agent.policy.phases.loops
 
 
 def test_only_small_networks_act_on_the_host():

@@ -7,6 +7,7 @@ from benchmarks.isolated_ray import can_isolate, run_isolated
 from tests.helpers import fit
 
 
+@pytest.mark.on_tensorflow  # On JAX, each worker would import both frameworks.
 @pytest.mark.skipif(not can_isolate(), reason="Ray starts only in a network namespace, and none can be made")
 def test_on_a_real_ray():
     result = run_isolated("-m", "pytest", "-q", "-p", "no:cacheprovider", str(Path(__file__).with_name("on_ray.py")))

@@ -44,6 +44,6 @@ class IntrinsicReward(WrappingExploration):
         set_values(self.variables, state["variables"], f"{type(self).__name__} weights")
         for argument in self.get_config().values():
             if isinstance(argument, keras.Layer):
-                self.policy.constants.refresh(argument)
+                self.policy.layer_constants.refresh(argument)
         super().set_state(state)
         self.latest = dict(state["statistics"])
