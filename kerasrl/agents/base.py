@@ -25,6 +25,7 @@ from kerasrl.rollout.sources import require_spaces
 from kerasrl.schedules import Rate, Schedule, or_schedule
 from kerasrl.utils import checks
 from kerasrl.utils.checks import Check, flag, fraction, instance_of, non_negative, one_of, positive, whole, widths
+from kerasrl.utils.models import default_dtype
 
 REPLAY_SETTINGS = ("replay", "warmup_steps", "updates_per_rollout", "n_step", "tau")
 ON_POLICY_SETTINGS = ("update_epochs", "gae_lambda")
@@ -284,14 +285,15 @@ class AgentBase(_Declaring):
         self.chosen = chosen
 
     def get_config(self) -> dict[str, Any]:
-        return saving.encode({**self.chosen.values, "explicit": sorted(self.chosen.explicit)})
+        dtype = None if self.policy is None else self.policy.dtype_policy.name
+        return saving.encode({**self.chosen.values, "explicit": sorted(self.chosen.explicit), "dtype": dtype})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], safe_mode: bool = True, **overrides: Any) -> Self:
         config = saving.decode(
             {name: value for name, value in config.items() if name not in overrides}, safe_mode=safe_mode
         )
-        explicit = config.pop("explicit", config)
+        explicit, dtype = config.pop("explicit", config), config.pop("dtype", None)
         spaces = {name: {**config, **overrides}.pop(name, None) for name in ("observation_space", "action_space")}
         given = {
             name: value for name, value in config.items() if name in explicit or name not in cls.declared
@@ -304,17 +306,18 @@ class AgentBase(_Declaring):
             if name not in given and name not in spaces
         }
         if all(space is not None for space in spaces.values()):
-            agent.build_for(types.SimpleNamespace(**spaces))
+            with default_dtype(dtype):
+                agent.build_for(types.SimpleNamespace(**spaces))
         return agent
 
     def get_compile_config(self) -> dict[str, Any]:
-        return saving.encode(self.compile_arguments.values)
+        return saving.encode(self.compile_arguments.values) if self.policy is None else self.policy.get_compile_config()
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        # A rate assigned after `compile` is no conflict.
-        explicit, self.chosen.explicit = self.chosen.explicit, set()
-        self.compile(**saving.decode(config))
-        self.chosen.explicit = explicit
+        if self.policy is None:
+            self.compile_arguments.values = saving.decode(config)
+        else:
+            self.policy.compile_from_config(config)
 
 
 def _same_config(first: Exploration, second: Exploration) -> bool:

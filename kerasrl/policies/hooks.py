@@ -175,8 +175,14 @@ class PolicyHooks(saving.SavableModel):
 
     def follow_freezing(self) -> None:
         """Compiles again if layers have been frozen or thawed, as the optimizers are for the weights that learn."""
+        for target, _ in self._targets.pairs:
+            target.trainable = False  # Thawing a whole policy reaches them too.
         if self.learner.trainable != [weight.trainable for weight in self.weights]:
+            rates = {role: each.learning_rate for role, each in self.learner.optimizers.items()}
             self.compile(**vars(self.given))
+            for role, rate in rates.items():
+                if isinstance(rate, keras.Variable):  # A callback may have moved it. A schedule gives a tensor.
+                    self.learner.optimizers[role].learning_rate = rate
 
     def compiled_function(self, function: Callable[..., Nest], variables: Any = None, writes: Any = ()) -> Compiled:
         """`function` of a batch of tensors as a function of NumPy arrays, compiled as the hooks are."""

@@ -19,6 +19,7 @@ from kerasrl.schedules import Schedule, value_at
 from kerasrl.spaces import same_space
 from kerasrl.utils import nest
 from kerasrl.utils.configurable import overrides, register
+from kerasrl.utils.models import default_dtype
 from kerasrl.utils.nest import Batch
 from kerasrl.utils.variables import get_values, preserved, set_values
 
@@ -323,12 +324,13 @@ class Policy(PolicyHooks):
 
     def get_config(self) -> dict[str, Any]:
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        return saving.encode({**spaces, "config": self.config})
+        return saving.encode({**spaces, "config": self.config, "dtype": self.dtype_policy.name})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], safe_mode: bool = True, **overrides: Any) -> Self:
         config = saving.decode(config, safe_mode=safe_mode)
-        return cls(config["observation_space"], config["action_space"], {**config["config"], **overrides})
+        with default_dtype(config.get("dtype")):
+            return cls(config["observation_space"], config["action_space"], {**config["config"], **overrides})
 
     def get_compile_config(self) -> dict[str, Any]:
         return saving.encode(vars(self.given))

@@ -24,6 +24,17 @@ def building(seed: int | None) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def default_dtype(name: str | None) -> Iterator[None]:
+    """Gives the layers created inside that dtype policy, unless it is None. Keras keeps it by thread."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name or before)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     """`layer`, and every layer inside it."""
     children = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))

@@ -102,3 +102,14 @@ def test_a_callback_can_freeze_the_whole_actor():
     fit(agent, Scripted(action_space=LINE), 32, callbacks=keras.callbacks.LambdaCallback(on_epoch_begin=freeze))
     assert same_weights(agent.policy.actor, actor)
     assert not same_weights(agent.policy.critics[0], critic)
+
+
+def test_thawing_a_whole_agent_keeps_its_rate_and_leaves_the_target_frozen():
+    agent = built(DQN)
+    learning = [id(weight) for weight in agent.policy.model.weights]
+    agent.optimizer.learning_rate = 0.25
+    for agent.trainable in (False, True):
+        before = agent.policy.model.get_weights()
+        assert fit(agent, Scripted(), 32)["learning_rate"] == [0.25]
+        assert same_weights(agent.policy.model, before) != agent.trainable
+    assert list(map(id, agent.policy.learner.main.variables)) == learning

@@ -14,6 +14,7 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl import DQN, PPO
 from kerasrl.saving import encode
+from kerasrl.utils.models import default_dtype
 from tests.helpers import Scripted, built, fit, run_python, same_weights, small
 from tests.saving import resume
 
@@ -48,6 +49,22 @@ def test_a_setting_turned_off_stays_off():
     built(PPO, max_grad_norm=None, action_mask_key=None).save("a.keras")
     loaded = kerasrl.load("a.keras")
     assert (loaded.policy.config["max_grad_norm"], loaded.action_mask_key) == (None, None)
+
+
+@pytest.mark.parametrize(("saved", "present"), [("mixed_float16", "float32"), ("float32", "mixed_float16")])
+def test_a_file_keeps_its_dtype_policy(saved, present):
+    with default_dtype(saved):
+        (original := built(DQN)).save("agent.keras"), original.policy.export_checkpoint("policy")
+    with default_dtype(present):
+        policies = [kerasrl.load("agent.keras").policy, kerasrl.Policy.from_checkpoint("policy")]
+        assert keras.config.dtype_policy().name == present
+    assert [policy.model.layers[2].dtype_policy.name for policy in policies] == [saved] * 2
+
+
+def test_an_optimizer_given_to_the_policy_is_saved_with_the_agent():
+    (original := built(DQN)).policy.compile(keras.optimizers.SGD(0.25))
+    original.save("a.keras")
+    assert kerasrl.load("a.keras").optimizer.get_config() == original.optimizer.get_config()
 
 
 def test_every_format_holds_everything_without_pickle(agent, monkeypatch):
