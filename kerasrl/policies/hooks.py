@@ -177,7 +177,7 @@ class PolicyHooks(saving.SavableModel):
         """Compiles again if layers have been frozen or thawed, as the optimizers are for the weights that learn."""
         for target, _ in self._targets.pairs:
             target.trainable = False  # Thawing a whole policy reaches them too.
-        if self.learner.trainable != [weight.trainable for weight in self.weights]:
+        if any(weight.trainable != was for weight, was in self.learner.trainable):
             rates = {role: each.learning_rate for role, each in self.learner.optimizers.items()}
             self.compile(**vars(self.given))
             for role, rate in rates.items():

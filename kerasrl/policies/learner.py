@@ -47,7 +47,7 @@ class Learner:
     def __init__(self, policy: Any, optimizer: Any) -> None:
         self.policy = policy
         self.objectives: list[Objective] = list(policy.make_objectives())
-        self.trainable = [weight.trainable for weight in policy.weights]
+        self.trainable = [(weight, weight.trainable) for weight in policy.weights]  # As the optimizers found them.
         self.main = self.objectives[0]
         roles = [objective.role for objective in self.objectives]
         if len(set(roles)) < len(roles) or self.main.every != 1:

@@ -270,7 +270,7 @@ class Policy(PolicyHooks):
         """Everything that training changes: weights, optimizers, counters, random streams and exploration."""
         self.follow_freezing()
         return self.file_state()["policy"] | {
-            "trainable": list(self.learner.trainable),
+            "trainable": [weight.trainable for weight in self.weights],
             "seeds": get_values(self.seed_variables),
             "optimizers": get_values(self.learner.saved_variables),
             "timestep": self.global_timestep,

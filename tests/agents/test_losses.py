@@ -100,7 +100,7 @@ def test_soft_updates():
 def test_target_noise_differs_between_updates_and_calls():
     policy = built(TD3, learning_rate=0.0).policy
     batch = transitions(4, actions=[[0.0]] * 4, rewards=[1.0] * 4)
-    assert len({*policy.phases.learn(batch, 4)["td_error"], *policy.learner.learn(batch, 4)["td_error"]}) == 8
+    assert len({*policy.phases.learn(batch, 4)["td_error"], *policy.phases.learn(batch, 4)["td_error"]}) == 8
 
 
 def on_policy_loss(policy):
