@@ -23,7 +23,7 @@ gc.set_threshold(100_000)
 # On a GPU, tests share the memory with their child processes, and their hand-worked values need all of float32.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
-SHARES = ("tensorflow", "jax")
+SHARES = ("tensorflow", "jax", "jax")  # JAX compiles sooner, so that both finish together.
 
 
 def pytest_addoption(parser):
@@ -31,14 +31,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """TensorFlow and JAX each get half of the unmarked tests, and PyTorch none."""
+    """TensorFlow and JAX share the unmarked tests, and PyTorch gets none."""
     import keras  # Only now, as JAX reads the variables above on import. Child processes must round alike.
 
     def is_ours(item):
         backend, marks = keras.backend.backend(), {mark.name for mark in item.iter_markers()}
         if "every_backend" in marks or ("compiled_backends" in marks and backend != "torch"):
             return True
-        return backend == ("tensorflow" if "on_tensorflow" in marks else SHARES[zlib.crc32(item.nodeid.encode()) % 2])
+        return backend == (
+            "tensorflow" if "on_tensorflow" in marks else SHARES[zlib.crc32(item.nodeid.encode()) % len(SHARES)]
+        )
 
     if config.getoption("--share"):
         items[:] = filter(is_ours, items)

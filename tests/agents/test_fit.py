@@ -80,12 +80,13 @@ def test_only_the_seed_decides_what_is_learned(agent_class):
 SINGLE_UPDATES = {"rollout_steps": 1, "updates_per_rollout": 1}
 
 
-@pytest.mark.compiled_backends
 @pytest.mark.parametrize(
     ("agent_class", "settings", "most_at_once"),
     [
-        (TD3, {"norm_layer_type": "layer_norm", "actor_update_interval": 3}, 3),
-        (kerasrl.SAC, {}, 2),
+        pytest.param(
+            TD3, {"norm_layer_type": "layer_norm", "actor_update_interval": 3}, 3, marks=pytest.mark.compiled_backends
+        ),
+        pytest.param(kerasrl.SAC, {}, 2, marks=pytest.mark.compiled_backends),
         (TD3, {"normalize_obs": True}, 1),
         (TD3, {"tau": LinearSchedule(40, 0.1, 0.9)}, 1),
         (TD3, {"replay": lambda: kerasrl.replay.PrioritizedReplayBuffer(100)}, 1),

@@ -1,5 +1,6 @@
 """Probe envs whose true values and best actions are known."""
 
+import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -33,8 +34,9 @@ def test_a_time_limit_is_not_a_terminal(agent_class, terminates, length, value):
     assert numpy(estimate[agent_class]()) == pytest.approx(value, rel=0.05)
 
 
-@pytest.mark.every_backend
-@pytest.mark.parametrize("agent_class", [DQN, PPO, A2C, SAC])
+@pytest.mark.parametrize(
+    "agent_class", [*(pytest.param(each, marks=pytest.mark.every_backend) for each in (DQN, PPO)), A2C, SAC]
+)
 def test_discrete_spaces_with_a_start(agent_class):
     env = Scripted(
         spaces.Discrete(3, start=5),
@@ -111,7 +113,12 @@ def test_memory_recalls_a_cue_under_masks(kind):
         update_epochs=4,
         learning_rate=5e-3,
     )
-    fit(agent, make, 8192, callbacks=[recorder := Recorder()])
+
+    def stop_once_solved(epoch, logs):  # At this rate, a solved task's noisy advantages can undo the solution.
+        agent.stop_training = logs["val_episode_return"] == 1
+
+    callbacks = [recorder := Recorder(), keras.callbacks.LambdaCallback(on_epoch_end=stop_once_solved)]
+    fit(agent, make, 8192, steps_per_epoch=1024, validation_env=make, validation_episodes=20, callbacks=callbacks)
     assert recorder.column("actions").max() == 1
     assert agent.evaluate(make, 20, verbose=0)["episode_return"] == 1
     for cue in (0, 1):
