@@ -11,6 +11,7 @@ import numpy as np
 from kerasrl import backend
 from kerasrl.policies.distributions import ActionDistribution
 from kerasrl.policies.host import HostNetwork
+from kerasrl.utils import nest
 from kerasrl.utils.configurable import overrides
 from kerasrl.utils.nest import Batch, Nest
 from kerasrl.utils.variables import get_values, preserved
@@ -66,6 +67,11 @@ class Actor:
             self.stamped = stamps, host.bind(get_values(host.variables))
         return self.stamped[1]
 
+    @staticmethod
+    def _is_crowding(host: HostNetwork, inputs: Batch) -> bool:
+        """Whether NumPy would wake its threads. They spin on after a product, on the cores that the update needs."""
+        return nest.count_rows(inputs["obs"]) > host.unthreaded_rows and backend.compiles_for_cpu()
+
     def forward(
         self, inputs: Batch, *, explore: bool = False, noise: dict[int, np.ndarray] | None = None, live: bool = False
     ) -> tuple[ActionDistribution, Nest, Batch]:
@@ -73,11 +79,11 @@ class Actor:
 
         Args:
             inputs: The columns that the observation pipeline returns.
-            explore: Passed to `action_sampler_fn`. Without it, no random stream advances.
+            explore: Whether it acts for training. Without it, no random stream advances.
             noise: Added to the weights for this call, by index into `variables`.
             live: Read the variables now, in place of the copy from `refresh`.
         """
-        if self.host:
+        if self.host and (noise or not (explore and self._is_crowding(self.host, inputs))):
             if noise:
                 run = self.host.bind([w + noise[i] if i in noise else w for i, w in enumerate(self.weights)])
             else:

@@ -26,6 +26,7 @@ from kerasrl.utils.variables import total_size
 
 MAX_HOST_WEIGHTS = 400_000
 MAX_TILED_ROWS = 32
+MAX_UNTHREADED_PRODUCT = 2**19 - 1  # Multiplications. For more, NumPy's OpenBLAS wakes its threads.
 _ZERO = np.zeros((), np.float32)
 
 _ACTIVATIONS: dict[Any, HostFunction] = {
@@ -142,10 +143,17 @@ def _is_straight(model: keras.Model) -> bool:
 
 
 class HostNetwork:
-    """The NumPy form of a chain of layers. `variables` lists the weights that `bind` needs."""
+    """The NumPy form of a chain of layers.
+
+    Attributes:
+        variables: The weights that `bind` needs.
+        unthreaded_rows: The largest batch that NumPy computes on one thread.
+    """
 
     def __init__(self, chain: list[keras.Layer]) -> None:
         self.variables = [weight for layer in chain for weight in layer.weights]
+        largest = max((total_size([variable]) for variable in self.variables), default=1)
+        self.unthreaded_rows = MAX_UNTHREADED_PRODUCT // largest
         self.steps = [(layer, _FORMS[type(layer)][1], len(layer.weights), isinstance(layer, Memory)) for layer in chain]
 
     @classmethod

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from keras import layers, ops
 
 import kerasrl
-from kerasrl import DQN, PPO, SAC, TD3
+from kerasrl import DQN, PPO, SAC, TD3, backend
 from kerasrl.agents import PPOPolicy
 from kerasrl.policies import Categorical, Connector, ViewRequirement, batches
 from kerasrl.policies.layers import Pixels
@@ -101,6 +101,17 @@ def test_the_actor_equals_the_network_on_random_weights(make, on_host):
         (distribution.inputs, *(state or ())), (expected["outputs"], *expected["state"]), strict=True
     ):
         np.testing.assert_allclose(got, numpy(wanted), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.compiled_backends
+@pytest.mark.skipif(not backend.compiles_for_cpu(), reason="NumPy's threads compete only with XLA's.")
+def test_exploring_compiles_only_where_numpy_would_take_threads():
+    policy = built(TD3, hidden_units=(256, 256)).policy
+    obs = np.random.default_rng(0).normal(size=(9, 2)).astype("float32")
+    for rows, explore, traces in ((7, True, 0), (9, False, 0), (8, True, 1), (9, True, 2)):
+        outputs = policy.compute_actions(obs[:rows], explore=explore)[2]["action_dist_inputs"]
+        np.testing.assert_allclose(outputs, numpy(policy(obs[:rows])), atol=1e-5)
+        assert len(policy.acting.on_device.traces) == traces
 
 
 @pytest.mark.parametrize("middle", [layers.Dense, Doubling], ids=["host", "device"])
