@@ -127,12 +127,14 @@ class Cliffwalk(gym.Env):
 class Static(gym.Env):
     """Stacks of Atari-sized noise that cost next to nothing to make, so that timing shows the learner."""
 
-    observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     action_space = spaces.Discrete(6)
+
+    def __init__(self, side=84):
+        self.side, self.observation_space = side, spaces.Box(0, 255, (4, side, side), np.uint8)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.frames, self.steps = self.np_random.integers(256, size=(104, 84, 84), dtype=np.uint8), 0
+        self.frames, self.steps = self.np_random.integers(256, size=(104, self.side, self.side), dtype=np.uint8), 0
         return self.frames[:4], {}
 
     def step(self, action):

@@ -1,5 +1,6 @@
 """The work that `benchmarks.speed` times. kerasrl and the peers get the same networks, batches and updates."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,13 +25,19 @@ class Workload(NamedTuple):
     plain: str | None = None  # The workload to compare with, where there is no peer.
 
     def but(self, ours=(), theirs=(), **changes):
-        theirs = None if "plain" in changes else self.theirs | dict(theirs)
+        theirs = None if changes.get("plain", self.plain) else self.theirs | dict(theirs)
         return self._replace(ours=self.ours | dict(ours), theirs=theirs, **changes)
 
+    def wide(self, units):
+        """With two hidden layers of that width, and a memory of it if there is one."""
+        ours, theirs = {"hidden_units": (units, units)}, {"net_arch": [units, units]}
+        if "recurrent" in self.ours:
+            ours["memory_units"] = units
+            theirs |= {"lstm_hidden_size": units, "shared_lstm": True, "enable_critic_lstm": False}
+        return self.but(ours, {"policy_kwargs": theirs})
 
-def widths(*units):
-    """The same hidden layers, for kerasrl and for the peers."""
-    return {"hidden_units": units}, {"policy_kwargs": {"net_arch": list(units)}}
+    def batched(self, rows):
+        return self.but({"batch_size": rows}, {"batch_size": rows})
 
 
 RAW = {"normalize_obs": False, "normalize_reward": False}
@@ -46,14 +53,14 @@ PIXELS = Workload(
     peers=("sb3",),
 )
 DQN = Workload("DQN", "CartPole-v1", 4000, PIXELS.ours, {"learning_starts": 100, "target_update_interval": 1000})
-DQN = DQN.but(*widths(64, 64))
+DQN = DQN.wide(64)
 PPO = Workload(
     "PPO",
     "CartPole-v1",
     6144,
     {**RAW, "learning_rate": 3e-4, "rollout_steps": 2048, "update_epochs": 10, "batch_size": 64},
     {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
-).but(*widths(64, 64))
+).wide(64)
 PPO16 = PPO.but(
     {"update_epochs": 4, "batch_size": 512},
     {"n_steps": 128, "n_epochs": 4, "batch_size": 512},
@@ -66,12 +73,25 @@ TD3 = Workload(
     400,
     {**REPLAY, "batch_size": 256, "rollout_steps": 1, "updates_per_rollout": 1},
     {"batch_size": 256, "learning_starts": 100},
-).but(*widths(256, 256))
+).wide(256)
 SAC = TD3.but({"actor_update_interval": 1}, algorithm="SAC", steps=200)
 SHORT = PPO16._replace(steps=8192)
+OWN_LAYERS = ("layer-norm", "custom-layer")
 
 
-def own_network(layer):
+def larger(work):
+    """DQN with 512×512 and batches of 256, or an on-policy agent with 256×256."""
+    work = work.wide(512).batched(256) if work.algorithm == "DQN" else work.wide(256)
+    phase = work.ours["rollout_steps"]
+    return work._replace(steps=phase * math.ceil(work.steps / 5 / phase), plain=work.plain and f"{work.plain}-large")
+
+
+def smaller(work):
+    """An actor-critic agent with 32×32 and batches of 32."""
+    return work.wide(32).batched(32)._replace(steps=1000 * work.num_envs, plain=work.plain and f"{work.plain}-small")
+
+
+def own_network(layer, units):
     def arguments(kerasrl):
         import keras
 
@@ -79,9 +99,9 @@ def own_network(layer):
             def call(self, x):
                 return 2 * x
 
-        middle = Scale() if layer == "custom" else keras.layers.LayerNormalization()
+        middle = Scale() if layer == "custom-layer" else keras.layers.LayerNormalization()
         dense = keras.layers.Dense
-        layers = [keras.Input((4,)), dense(64, "relu"), middle, dense(64, "relu"), dense(2)]
+        layers = [keras.Input((4,)), dense(units, "relu"), middle, dense(units, "relu"), dense(2)]
         return {"model": keras.Sequential(layers), "hidden_units": None, "norm_layer_type": None}
 
     return arguments
@@ -124,44 +144,45 @@ HEADLINE = {
     "sac": SAC,
     "act": PPO.but(operation="act", steps=2048),
 }
-WORKLOADS = HEADLINE | {
+SMALL = {
     "a2c": Workload("A2C", "CartPole-v1", 16_000, {**RAW, "rollout_steps": 80}, {}, 16, peers=("sb3",)),
-    "ddpg": TD3.but(algorithm="DDPG"),
-    "tqc": SAC.but(algorithm="TQC"),
-    "crossq": TD3.but({"actor_update_interval": 3}, algorithm="CrossQ", steps=120),
-    "td3-small": TD3.but(*widths(32, 32), steps=1000).but({"batch_size": 32}, {"batch_size": 32}),
-    "dqn-large": DQN.but(*widths(512, 512), steps=800).but({"batch_size": 256}, {"batch_size": 256}),
     "dqn16": DQN.but({"rollout_steps": 16}, {"train_freq": 1}, num_envs=16, steps=16_000),
+    "dqn256": DQN.but({"rollout_steps": 256}, {"train_freq": 1}, num_envs=256, steps=32_768, keeps_envs=True),
     "ppo256": PPO16.but({"rollout_steps": 8192}, {"n_steps": 32}, num_envs=256, keeps_envs=True),
     "dict": SHORT.but((), {"policy": "MultiInputPolicy"}, env=tasks.BitFlip, peers=("sb3",)),
     "masks": SHORT.but(env=tasks.masked_taxi, peer_algorithm="MaskablePPO", peers=("sb3",), keeps_envs=True),
     "lstm": SHORT.but(
-        {"recurrent": "lstm"},
-        {
-            "policy": "MlpLstmPolicy",
-            "policy_kwargs": {
-                "net_arch": [64, 64],
-                "lstm_hidden_size": 64,
-                "shared_lstm": True,
-                "enable_critic_lstm": False,
-            },
-        },
-        peer_algorithm="RecurrentPPO",
-        peers=("sb3",),
-    ),
-    "pixels": PIXELS,
+        {"recurrent": "lstm"}, {"policy": "MlpLstmPolicy"}, peer_algorithm="RecurrentPPO", peers=("sb3",)
+    ).wide(64),
     "hindsight": DQN.but(
         (), {"policy": "MultiInputPolicy"}, env=tasks.BitFlip, steps=1000, objects=hindsight, peers=("sb3",)
     ),
-    "layer-norm": DQN.but(plain="dqn", objects=own_network("norm")),
-    "custom-layer": DQN.but(plain="dqn", objects=own_network("custom")),
     "prioritized-10k": prioritized(10_000),
     "prioritized-1M": prioritized(1_000_000),
     "five-callbacks": DQN.but(plain="dqn", objects=stock_callbacks),
     "parameter-noise": exploring(DQN, "dqn", "ParameterNoise"),
-    "ou-noise": exploring(TD3, "td3", "OrnsteinUhlenbeckNoise"),
+    "random": exploring(DQN, "dqn", "Random"),
     "curiosity": exploring(SHORT, "ppo16", "Curiosity"),
     "re3": exploring(SHORT, "ppo16", "RE3"),
+}
+LARGE = {
+    "td3-16": TD3.but({"rollout_steps": 16}, num_envs=16, steps=3200),
+    "ddpg": TD3.but(algorithm="DDPG"),
+    "tqc": SAC.but(algorithm="TQC"),
+    "crossq": TD3.but({"actor_update_interval": 3}, algorithm="CrossQ", steps=120),
+    "ou-noise": exploring(TD3, "td3", "OrnsteinUhlenbeckNoise"),
+}
+FITS = {
+    **SMALL,
+    **{f"{name}-large": larger(work) for name, work in {"dqn": DQN, "ppo1": PPO, "ppo16": PPO16, **SMALL}.items()},
+    **LARGE,
+    **{f"{name}-small": smaller(work) for name, work in {"td3": TD3, "sac": SAC, **LARGE}.items()},
+    **{name: DQN.but(plain="dqn", objects=own_network(name, 64)) for name in OWN_LAYERS},
+    **{f"{name}-large": larger(DQN.but(plain="dqn", objects=own_network(name, 512))) for name in OWN_LAYERS},
+    "pixels": PIXELS,
+    "pixels-small": PIXELS.but(env=lambda: tasks.Static(64), steps=200),
+}
+CALLS = {
     "act-256": TD3.but(operation="act"),
     **{name: PPO.but(operation=name, steps=2048) for name in ("predict", "evaluate", "save", "load")},
     "export": PPO.but(operation="export", steps=2048, plain="save"),
@@ -170,3 +191,4 @@ WORKLOADS = HEADLINE | {
     **{f"{name}-large": TD3.but(operation=name, stored=1_000_000) for name in ("save", "load")},
     "export-large": TD3.but(operation="export", plain="export"),
 }
+WORKLOADS = HEADLINE | FITS | CALLS
