@@ -232,6 +232,11 @@ class AgentBase(_Declaring):
         """The policy's, where Keras's callbacks look for it."""
         return None if self.policy is None else self.policy.optimizer
 
+    @keras.Model.trainable.getter
+    def trainable(self) -> bool:
+        """The policy's, which a file restores. TensorFlow skips an assignment that seems to change nothing."""
+        return super().trainable if getattr(self, "policy", None) is None else self.policy.trainable
+
     def compile(self, optimizer: Any = None, run_eagerly: bool = False, jit_compile: bool | str = "auto") -> None:
         """Optional. On a trained agent it starts the optimizers afresh.
 
@@ -243,9 +248,10 @@ class AgentBase(_Declaring):
         if optimizer is not None and "learning_rate" in self.chosen.explicit and not isinstance(optimizer, str):
             raise ValueError("Both learning_rate and the optimizer given to compile set the learning rate. Keep one.")
         arguments = {"optimizer": optimizer, "run_eagerly": run_eagerly, "jit_compile": jit_compile}
-        if self.policy is not None:
+        if self.policy is None:
+            self.compile_arguments.values = arguments
+        else:
             self.policy.compile(**arguments)
-        self.compile_arguments.values = arguments
 
     # Settings
 

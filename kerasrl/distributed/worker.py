@@ -52,6 +52,7 @@ class Worker:
         policy, collector = self.policy, self.collector
         for variable, value in zip(policy.acting.shared_variables, weights, strict=True):
             variable.assign(np.array(value))
+        policy.layer_constants.refresh()
         policy.on_global_var_update({"timestep": timestep})
         policy.acting.refresh()
         for step in range(steps):

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import layers
 
+from kerasrl.policies.constants import normalizations
 from kerasrl.saving.sizes import only_measuring
 from kerasrl.utils.models import all_layers, is_graph, rebuild
 
@@ -36,6 +37,8 @@ def clone(network: keras.Model, same_weights: bool = False) -> keras.Model:
     for weight, original in zip(copy.weights, network.weights, strict=True):
         if (same_weights or id(original) in frozen) and not only_measuring.get():
             weight.assign(original.numpy())
+    for layer, source in zip(normalizations(copy), normalizations(network), strict=True):
+        layer.call = source.call  # So that a later `adapt` reaches every copy.
     return copy
 
 

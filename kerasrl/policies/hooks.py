@@ -162,6 +162,7 @@ class PolicyHooks(saving.SavableModel):
         updates = self.num_grad_updates if self.compiled else 0
         super().compile(optimizer=None, run_eagerly=run_eagerly, jit_compile=xla)
         self.given = types.SimpleNamespace(optimizer=optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
+        self.layer_constants.watch(self)
         self.learner = Learner(self, self.make_optimizer() if optimizer is None else optimizer)
         self.phases, self.optimizer = Phases(self, self.learner), self.learner.optimizer
         self.acting = Actor(self, PolicyHooks)
@@ -177,7 +178,7 @@ class PolicyHooks(saving.SavableModel):
         """Compiles again if layers have been frozen or thawed, as the optimizers are for the weights that learn."""
         for target, _ in self._targets.pairs:
             target.trainable = False  # Thawing a whole policy reaches them too.
-        if any(weight.trainable != was for weight, was in self.learner.trainable):
+        if any(part.trainable != was for part, was in self.learner.trainable):
             rates = {role: each.learning_rate for role, each in self.learner.optimizers.items()}
             self.compile(**vars(self.given))
             for role, rate in rates.items():
@@ -193,9 +194,8 @@ class PolicyHooks(saving.SavableModel):
 
         if variables is None:
             variables = [*self.variables, *([self.learner.coefficients] if self.compiled else [])]
-        compiled = Compiled(guarded, variables, writes, eager=self.run_eagerly, xla=self.jit_compile)
-        self.layer_constants.functions.add(compiled)
-        return compiled
+        constants = self.layer_constants.present
+        return Compiled(guarded, variables, writes, eager=self.run_eagerly, xla=self.jit_compile, constants=constants)
 
     # Acting
 

@@ -15,6 +15,7 @@ from kerasrl.policies.optimizers import OptimizerGroup, optimizers_by_role
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.utils import checks
 from kerasrl.utils.gradients import Pairs, apply_grad_clipping
+from kerasrl.utils.models import freezable_parts
 from kerasrl.utils.nest import Batch, Tensor
 
 MAX_DELAYED_STATISTICS = 256
@@ -47,7 +48,7 @@ class Learner:
     def __init__(self, policy: Any, optimizer: Any) -> None:
         self.policy = policy
         self.objectives: list[Objective] = list(policy.make_objectives())
-        self.trainable = [(weight, weight.trainable) for weight in policy.weights]  # As the optimizers found them.
+        self.trainable = [(part, part.trainable) for part in freezable_parts(policy)]  # As the optimizers found them.
         self.main = self.objectives[0]
         roles = [objective.role for objective in self.objectives]
         if len(set(roles)) < len(roles) or self.main.every != 1:

@@ -1,7 +1,6 @@
 """The default optimizer, and one optimizer for each role of a policy."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,7 +61,7 @@ class FlatAdam(keras.optimizers.Adam):
             self._update(group, [given.get(id(variable)) for variable in group.variables], rate)
 
     def _update(self, group: _Group, gradients: list[Any], rate: Any) -> None:
-        sizes, present = [math.prod(v.shape) for v in group.variables], [gradient is not None for gradient in gradients]
+        sizes, present = [total_size([v]) for v in group.variables], [gradient is not None for gradient in gradients]
         parts = [
             ops.zeros(size) if g is None else ops.reshape(g, [-1]) for g, size in zip(gradients, sizes, strict=True)
         ]
@@ -97,8 +96,10 @@ def optimizers_by_role(
         optimizer = keras.optimizers.get(given[role])
         if isinstance(given[role], str):  # A name brings no rate of its own.
             optimizer.learning_rate = learning_rate
-        if optimizer.built or len(roles) > 1:  # Stock callbacks tell the roles apart by name.
-            optimizer = type(optimizer).from_config({**optimizer.get_config(), "name": role})
+        if optimizer.built or sum(each is optimizer for each in given.values()) > 1:
+            optimizer = type(optimizer).from_config(optimizer.get_config())
+        if len(roles) > 1:
+            optimizer.name = role  # Stock callbacks tell the roles apart by it.
         if scale_loss and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name=role)
         optimizers[role] = optimizer

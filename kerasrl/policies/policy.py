@@ -19,7 +19,7 @@ from kerasrl.schedules import Schedule, value_at
 from kerasrl.spaces import same_space
 from kerasrl.utils import nest
 from kerasrl.utils.configurable import overrides, register
-from kerasrl.utils.models import default_dtype
+from kerasrl.utils.models import default_dtype, freezable_parts, set_trainable
 from kerasrl.utils.nest import Batch
 from kerasrl.utils.variables import get_values, preserved, set_values
 
@@ -224,11 +224,11 @@ class Policy(PolicyHooks):
         if self._targets.pairs:
             targets, sources = zip(*self._targets.pairs, strict=True)
             set_values(targets, get_values(sources))
-        self.layer_constants.refresh(self)
+        self.layer_constants.refresh()
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         set_values(self.weights, weights)
-        self.layer_constants.refresh(self)
+        self.layer_constants.refresh()
         self.acting.refresh()
 
     def reset_connectors(self, env_id: int) -> None:
@@ -268,9 +268,10 @@ class Policy(PolicyHooks):
 
     def training_state(self) -> dict[str, Any]:
         """Everything that training changes: weights, optimizers, counters, random streams and exploration."""
-        self.follow_freezing()
+        parts, optimized = freezable_parts(self), {id(part): trainable for part, trainable in self.learner.trainable}
         return self.file_state()["policy"] | {
-            "trainable": [weight.trainable for weight in self.weights],
+            "trainable": [part.trainable for part in parts],
+            "optimized": [optimized.get(id(part), part.trainable) for part in parts],
             "seeds": get_values(self.seed_variables),
             "optimizers": get_values(self.learner.saved_variables),
             "timestep": self.global_timestep,
@@ -299,9 +300,9 @@ class Policy(PolicyHooks):
         self.set_weights(state["weights"])
         self.restore_connectors(state)
         if "optimizers" in state:
-            for weight, trainable in zip(self.weights, state.get("trainable", ()), strict=False):
-                weight.trainable = trainable
+            set_trainable(self, state["optimized"])  # The slots are for these. A freeze may have come since.
             self.follow_freezing()
+            set_trainable(self, state["trainable"])
             set_values(self.seed_variables, state["seeds"], "random streams")
             set_values(self.learner.saved_variables, state["optimizers"], "optimizer slots")
             self.clock.timestep, self.rng.bit_generator.state = state["timestep"], state["rng"]
@@ -329,7 +330,7 @@ class Policy(PolicyHooks):
     @classmethod
     def from_config(cls, config: dict[str, Any], safe_mode: bool = True, **overrides: Any) -> Self:
         config = saving.decode(config, safe_mode=safe_mode)
-        with default_dtype(config.get("dtype")):
+        with default_dtype(config["dtype"]):
             return cls(config["observation_space"], config["action_space"], {**config["config"], **overrides})
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -184,13 +184,11 @@ class ReplayBuffer(Configurable):
         """The filled rows, oldest first, as blocks that are views and not copies."""
         state: dict[str, Any] = {"added": self.added, "size": self.size, "open_rows": dict(self.open_rows)}
         if self.size:
-            oldest = np.array([(self.added - self.size) % self.capacity])
+            slots = self.latest_slots(self.size if self.images else 1)  # Any row will do as the example of shapes.
             rings = [ring for ring in nest.flatten(self.columns) if type(ring) is np.ndarray]
-            state["example"] = _take(self.columns, oldest)
+            state["example"] = _take(self.columns, slots[:1])
             state["arrays"] = [self._blocks(ring) for ring in (*rings, self.ahead)]
-            state["images"] = [
-                export_frames(pair, self.latest_slots(self.size), BLOCK_BYTES) for _, *pair in self.images
-            ]
+            state["images"] = [export_frames(pair, slots, BLOCK_BYTES) for _, *pair in self.images]
         return state
 
     def _spans(self, ring: np.ndarray, end: int, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -81,6 +81,7 @@ class Compiled:
         writes: Every variable that it assigns.
         eager: Run it as plain Python, for debugging.
         xla: Compile with XLA.
+        constants: Returns what else it reads. It is traced again when that changes.
     """
 
     def __init__(
@@ -91,14 +92,18 @@ class Compiled:
         *,
         eager: bool = False,
         xla: bool = True,
+        constants: Callable[[], Any] = tuple,
     ) -> None:
         written = {id(variable) for variable in writes}
         self.function, self.eager, self.xla = function, eager, xla
         self.reads = [variable for variable in variables if id(variable) not in written]
         self.writes = list(writes)
+        self.constants, self.traced_with = constants, None
         self.traces: dict[Hashable, Callable[[list[np.ndarray]], Nest]] = {}
 
     def __call__(self, inputs: dict[str, Nest], *options: Hashable) -> Nest:
+        if (constants := self.constants()) != self.traced_with:
+            self.traces, self.traced_with = {}, constants
         leaves = nest.flatten(inputs)
         key: Any = (options, frozenset(inputs), *[(leaf.shape, leaf.dtype) for leaf in leaves])
         if key not in self.traces:

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -40,6 +40,19 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     children = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
     unique = {id(child): child for child in children if isinstance(child, keras.Layer)}
     return [layer, *(inner for child in unique.values() for inner in all_layers(child))]
+
+
+def freezable_parts(model: keras.Model) -> list[Any]:
+    """The layers that have weights, outer ones first, and then the weights. Each has its own flag `trainable`."""
+    return [*(layer for layer in all_layers(model) if layer.weights), *model.weights]
+
+
+def set_trainable(model: keras.Model, flags: Sequence[bool]) -> None:
+    """Freezes or thaws each of `freezable_parts`."""
+    if len(parts := freezable_parts(model)) != len(flags):
+        raise ValueError("This state is of networks with other layers. Create the same ones, or use kerasrl.load.")
+    for part, trainable in zip(parts, flags, strict=True):
+        part.trainable = trainable
 
 
 def rebuild(model: keras.Model, **functions: Any) -> keras.Model:

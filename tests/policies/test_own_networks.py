@@ -38,6 +38,31 @@ def test_compiled_functions_follow_loaded_statistics():
     np.testing.assert_allclose(q_values(), [[2, 0], [-1, -2]], atol=1e-6)
 
 
+class Subclassed(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.inner = adapted()
+
+    def call(self, x):
+        return self.inner(x)
+
+
+@pytest.mark.compiled_backends
+@pytest.mark.parametrize("make", [adapted, Subclassed])
+def test_adapting_after_training_reaches_compiled_functions_and_the_target(make):
+    def outputs():
+        learned = agent.policy.learn_on_batch(batch)
+        return agent.policy.compute_actions(X, explore=False)[2]["action_dist_inputs"], learned["td_error"]
+
+    agent = built(DQN, model=(model := make()), learning_rate=0.0, gamma=1.0)
+    batch = {"obs": X, "next_obs": X, "actions": [1, 1], "rewards": [0.0, 0.0], "terminated": [False, False]}
+    outputs()
+    getattr(model, "inner", model).layers[0].adapt(np.array([[0, 0], [2, 2]], np.float32))
+    q_values, errors = outputs()
+    np.testing.assert_allclose(q_values, [[8, 4], [2, 0]], atol=1e-5)
+    np.testing.assert_allclose(np.abs(errors), [4, 2], atol=1e-5)
+
+
 def test_an_explorations_adapted_encoder_survives_loading():
     built(PPO, exploration=kerasrl.callbacks.RE3(encoder=adapted())).save("a.keras")
     np.testing.assert_allclose(numpy(kerasrl.load("a.keras").exploration.encoder(X)), [[2, 0], [-1, -2]], atol=1e-6)
@@ -91,6 +116,31 @@ def test_freezing_and_thawing_take_effect_and_are_saved(part):
         before = network.get_weights()
         assert resumes_exactly(agent, Scripted())
         assert same_weights(network, before) != network.trainable
+
+
+@pytest.mark.on_tensorflow
+@pytest.mark.parametrize("part", [lambda agent: agent.policy.critic, lambda agent: agent], ids=["critic", "agent"])
+def test_what_was_frozen_when_saved_thaws_again_with_its_optimizer_state(part):
+    fit(agent := built(PPO), Scripted(), 32)
+    optimizer, part(agent).trainable = agent.optimizer, False
+    agent.save("a.keras")
+    loaded = kerasrl.load("a.keras")
+    assert not part(loaded).trainable
+    for each in (agent, loaded):
+        part(each).trainable = True
+        fit(each, Scripted(), 32)
+    assert agent.optimizer is optimizer
+    assert same_weights(agent, loaded)
+
+
+def test_each_roles_own_optimizer_is_the_one_that_trains():
+    agent, decaying = built(TD3), keras.optimizers.AdamW(1e-3, weight_decay=500.0)
+    decaying.exclude_from_weight_decay(var_names=["bias"])
+    agent.compile({"actor": keras.optimizers.Adam(), "critic": decaying})
+    (last := agent.policy.critics[0].layers[-1]).bias.assign([5.0])
+    fit(agent, Scripted(action_space=LINE), 32)
+    assert int(numpy(decaying.iterations)) == agent.policy.num_grad_updates > 0
+    assert numpy(last.bias) == pytest.approx(5, abs=0.1)
 
 
 def test_a_callback_can_freeze_the_whole_actor():

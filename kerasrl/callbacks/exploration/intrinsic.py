@@ -32,7 +32,8 @@ class IntrinsicReward(WrappingExploration):
         if own is None:
             plain = {"norm_layer_type": "none", "activation": config["activation"]}
             x = networks.mlp(x, config["hidden_units"], outputs, plain, initializer=FanMeanUniform)
-        return keras.Model(obs, x)
+        self.policy.layer_constants.watch(encoder := keras.Model(obs, x))
+        return encoder
 
     def statistics(self) -> dict[str, float]:
         return dict(self.latest)
@@ -42,8 +43,6 @@ class IntrinsicReward(WrappingExploration):
 
     def set_state(self, state: dict[str, Any]) -> None:
         set_values(self.variables, state["variables"], f"{type(self).__name__} weights")
-        for argument in self.get_config().values():
-            if isinstance(argument, keras.Layer):
-                self.policy.layer_constants.refresh(argument)
+        self.policy.layer_constants.refresh()
         super().set_state(state)
         self.latest = dict(state["statistics"])
